@@ -1,0 +1,100 @@
+"""Run JAX functions from native code.
+
+Importing this package imports no JAX: the names that compile are loaded on first use.
+"""
+
+import importlib
+import importlib.util
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cyxla.compiler import Statistics, compile_program
+    from cyxla.executable import Executable
+    from cyxla.function import CompiledFunction, compile
+    from cyxla.loading import load
+    from cyxla.plugins.clients import Client, initialize
+    from cyxla.plugins.handlers import register_ffi_target
+    from cyxla.program.lowered import LoweredProgram
+    from cyxla.program.lowering import lower
+    from cyxla.signature import Signature, Spec
+
+if importlib.util.find_spec("cyxla._runtime") is None:
+    from cyxla.checkout import yield_to_installed_package
+
+    yield_to_installed_package()
+
+from cyxla._runtime import __version__
+from cyxla.errors import (
+    ArgumentError,
+    CyxlaError,
+    ExecutionError,
+    FileError,
+    LoweringError,
+    NotFound,
+    PluginError,
+    PrecisionWarning,
+    SavingWarning,
+    Unsupported,
+)
+from cyxla.paths import get_include, get_library
+
+_LAZY = {
+    "Client": "plugins.clients",
+    "CompiledFunction": "function",
+    "Executable": "executable",
+    "LoweredProgram": "program.lowered",
+    "Signature": "signature",
+    "Spec": "signature",
+    "Statistics": "compiler",
+    "compile": "function",
+    "compile_program": "compiler",
+    "initialize": "plugins.clients",
+    "load": "loading",
+    "lower": "program.lowering",
+    "register_ffi_target": "plugins.handlers",
+}
+
+__all__ = [
+    "ArgumentError",
+    "Client",
+    "CompiledFunction",
+    "CyxlaError",
+    "Executable",
+    "ExecutionError",
+    "FileError",
+    "LoweredProgram",
+    "LoweringError",
+    "NotFound",
+    "PluginError",
+    "PrecisionWarning",
+    "SavingWarning",
+    "Signature",
+    "Spec",
+    "Statistics",
+    "Unsupported",
+    "__version__",
+    "compile",
+    "compile_program",
+    "get_include",
+    "get_library",
+    "initialize",
+    "load",
+    "lower",
+    "register_ffi_target",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'cyxla' has no attribute {name!r}")
+    try:
+        module = importlib.import_module(f"cyxla.{_LAZY[name]}")
+    except ModuleNotFoundError as error:
+        error.add_note(f"cyxla.{name} needs cyxla's dependencies; only cyxla.load runs without.")
+        raise
+    globals()[name] = getattr(module, name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

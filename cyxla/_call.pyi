@@ -1,0 +1,16 @@
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+from cyxla._runtime import NativeExecutable
+from cyxla.signature import Signature
+
+class Runner:
+    def __init__(self, native: NativeExecutable, signature: Signature, keeps_gil: bool) -> None: ...
+    def run(self, values: tuple[Any, ...], out: list[Any] | None) -> list[NDArray[Any]]: ...
+
+class Dispatcher:
+    def __init__(
+        self, runner: Runner, flat_arguments: int, flat_results: Literal["array", "tuple"] | None
+    ) -> None: ...
+    def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any: ...

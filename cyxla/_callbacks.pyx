@@ -1,0 +1,103 @@
+"""The FFI handler through which a running program calls back into Python."""
+
+from cpython.buffer cimport PyBUF_WRITE
+from cpython.memoryview cimport PyMemoryView_FromMemory
+from libc.stdint cimport int64_t, uint64_t, uintptr_t
+
+
+cdef extern from "Python.h" nogil:
+    int Py_IsInitialized()
+
+
+cdef extern from "xla_abi/ffi.h" nogil:
+    enum:
+        XLA_FFI_METADATA_QUERY, XLA_FFI_UNKNOWN
+
+    ctypedef struct xla_ffi_error
+    ctypedef struct xla_ffi_Api_Version:
+        pass
+    ctypedef struct xla_ffi_Api:
+        xla_ffi_Api_Version api_version
+    ctypedef struct xla_ffi_Metadata:
+        xla_ffi_Api_Version api_version
+        unsigned traits
+    ctypedef struct xla_ffi_metadata_query:
+        int type
+        xla_ffi_Metadata *metadata
+    ctypedef struct xla_ffi_Buffer:
+        int dtype
+        void *data
+        int64_t rank
+        const int64_t *dims
+    ctypedef struct xla_ffi_Scalar:
+        const void *value
+    ctypedef struct xla_ffi_Args:
+        int64_t size
+        xla_ffi_Buffer **args
+    ctypedef struct xla_ffi_Rets:
+        int64_t size
+        xla_ffi_Buffer **rets
+    ctypedef struct xla_ffi_Attrs:
+        void **attrs
+    ctypedef struct xla_ffi_CallFrame:
+        void *extension_start
+        const xla_ffi_Api *api
+        xla_ffi_Args args
+        xla_ffi_Rets rets
+        xla_ffi_Attrs attrs
+
+    xla_ffi_error *xla_ffi_fail(const xla_ffi_Api *api, int code, const char *message)
+
+
+cdef object dispatch = None
+
+
+cdef list describe(xla_ffi_Buffer **buffers, int64_t count):
+    cdef int64_t index, axis
+    return [
+        (
+            buffers[index].dtype,
+            tuple([buffers[index].dims[axis] for axis in range(buffers[index].rank)]),
+            <uintptr_t>buffers[index].data,
+        )
+        for index in range(count)
+    ]
+
+
+cdef xla_ffi_error *call_python(xla_ffi_CallFrame *frame) noexcept with gil:
+    cdef const xla_ffi_Scalar *index = <const xla_ffi_Scalar *>frame.attrs.attrs[0]
+    cdef bytes message
+    try:
+        failure = dispatch(
+            (<const uint64_t *>index.value)[0],
+            describe(frame.args.args, frame.args.size),
+            describe(frame.rets.rets, frame.rets.size),
+        )
+        if failure is None:
+            return NULL
+        message = failure.encode(errors="replace")
+    except BaseException:
+        message = b"the host callback could not be called"
+    return xla_ffi_fail(frame.api, XLA_FFI_UNKNOWN, message)
+
+
+cdef xla_ffi_error *handle(xla_ffi_CallFrame *frame) noexcept nogil:
+    cdef xla_ffi_metadata_query *query = <xla_ffi_metadata_query *>frame.extension_start
+    if query != NULL and query.type == XLA_FFI_METADATA_QUERY:
+        query.metadata.api_version = frame.api.api_version
+        query.metadata.traits = 0
+        return NULL
+    if not Py_IsInitialized():
+        return xla_ffi_fail(frame.api, XLA_FFI_UNKNOWN, b"Python has exited")
+    return call_python(frame)
+
+
+def install(function):
+    """Routes callbacks to `function`, and returns the handler's address."""
+    global dispatch
+    dispatch = function
+    return <uintptr_t>handle
+
+
+def memory_at(uintptr_t address, Py_ssize_t size):
+    return PyMemoryView_FromMemory(<char *>address, size, PyBUF_WRITE)

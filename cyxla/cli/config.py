@@ -1,0 +1,44 @@
+"""`cyxla config`."""
+
+import argparse
+import shlex
+from pathlib import Path
+
+from cyxla.errors import ArgumentError
+from cyxla.paths import get_include, get_library
+
+_FLAGS = {
+    "cflags": "the compiler's flags",
+    "libs": "the linker's flags, with an rpath",
+    "includedir": "the folder of cyxla.h",
+    "library": "the shared library",
+    "pkgconfigdir": "the folder for PKG_CONFIG_PATH",
+    "cmakedir": "the folder for CMake's cyxla_DIR",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Its command line."""
+    for flag, meaning in _FLAGS.items():
+        parser.add_argument(f"--{flag}", action="store_true", help=meaning)
+
+
+def run(options: argparse.Namespace) -> int:
+    """Prints flags on one line, quoted as make's shell needs them; then each path on its own."""
+    if not any(getattr(options, flag) for flag in _FLAGS):
+        raise ArgumentError(f"Ask for one or more of: --{', --'.join(_FLAGS)}.")
+    library = Path(get_library())
+    flags = [f"-I{get_include()}"] if options.cflags else []
+    flags += [str(library), f"-Wl,-rpath,{library.parent}"] if options.libs else []
+    if flags:
+        print(shlex.join(flags))
+    paths = {
+        "includedir": get_include() if options.includedir else None,
+        "library": library,
+        "pkgconfigdir": library.parent / "pkgconfig",
+        "cmakedir": library.parent / "cmake/cyxla",
+    }
+    for flag, path in paths.items():
+        if getattr(options, flag):
+            print(path)
+    return 0

@@ -1,0 +1,70 @@
+"""What the commands that take a snippet share."""
+
+import argparse
+from typing import TYPE_CHECKING, Any
+
+from cyxla import snippet
+from cyxla.cli.output import progress
+from cyxla.errors import CyxlaError
+from cyxla.options import GENERATORS
+
+if TYPE_CHECKING:
+    from cyxla.parameters import Parameters
+    from cyxla.program.lowered import LoweredProgram
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """The snippet, and the options of lowering and compiling."""
+    parser.add_argument(
+        "snippet",
+        help="a Python file that defines `f` and `args`, or one of: "
+        + ", ".join(snippet.example_names()),
+    )
+    parser.add_argument("--platform", help="cpu (the default), cuda, rocm or tpu")
+    parser.add_argument("--x64", action="store_true", help="turn on jax_enable_x64 first")
+    parser.add_argument(
+        "--structural-zeros", action="store_true", help="drop products with a compile-time zero"
+    )
+    parser.add_argument(
+        "--generator", choices=GENERATORS, default="auto", help="of the direct engine's code"
+    )
+    parser.add_argument("--no-cache", action="store_true", help="bypass the disk cache")
+
+
+def compile_options(options: argparse.Namespace) -> dict[str, Any]:
+    """The options above, as `compile_program` takes them."""
+    return {
+        "structural_zeros": options.structural_zeros,
+        "generator": options.generator,
+        "disk_cache": not options.no_cache,
+    }
+
+
+def lower(
+    options: argparse.Namespace, *, host_callbacks: bool = False
+) -> "tuple[snippet.Snippet, LoweredProgram, Parameters, Any]":
+    """The snippet, with what `lower_call` returns for it. Its errors name its own line."""
+    snippet.locate(options.snippet)  # before the wait for JAX
+    with progress(f"Lowering {options.snippet}"):
+        import jax
+
+        from cyxla.function import lower_call
+
+        if options.x64:
+            jax.config.update("jax_enable_x64", True)
+        found = snippet.load(options.snippet)
+        try:
+            return found, *lower_call(
+                found.f,
+                found.args,
+                found.kwargs,
+                found.static_argnums,
+                found.static_argnames,
+                platform=options.platform,
+                host_callbacks=host_callbacks,
+                name=found.path.stem,
+            )
+        except CyxlaError:
+            raise
+        except Exception as error:
+            raise snippet.SnippetError(snippet.describe(error, found.path)) from error

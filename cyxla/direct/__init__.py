@@ -1,0 +1,1 @@
+"""The direct engine's plans, their linker, and the generators that make them."""

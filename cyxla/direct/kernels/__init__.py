@@ -1,0 +1,1 @@
+"""The generator that takes the kernels of jaxlib's own CPU compiler."""

@@ -1,0 +1,55 @@
+"""The CPUs that code can be compiled for, and the features that it then requires."""
+
+import platform
+from collections.abc import Iterable
+
+from cyxla.errors import ArgumentError
+
+_V1 = ("64bit", "cmov", "cx8", "fxsr", "mmx", "sse", "sse2")
+_V2 = (*_V1, "crc32", "cx16", "popcnt", "sahf", "sse3", "sse4.1", "sse4.2", "ssse3")
+_V3 = (*_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "xsave")
+_V4 = (*_V3, "avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl")
+
+# For each architecture, the baselines and their features. LLVM knows the x86 ones as CPUs.
+BASELINES: dict[str, dict[str, tuple[str, ...]]] = {
+    "x86_64": {"x86-64": _V1, "x86-64-v2": _V2, "x86-64-v3": _V3, "x86-64-v4": _V4},
+    "aarch64": {"armv8-a": ("fp-armv8", "neon")},
+}
+
+# A compiler uses these only for intrinsics that no numerical program has. Virtual machines hide
+# them at will, so requiring them would refuse files for no reason.
+_NEVER_EMITTED = frozenset(
+    """aes vaes sha sha512 sm3 sm4 kl widekl rdrnd rdseed rdpid rdpru fsgsbase invpcid pku shstk
+    xsavec xsaveopt xsaves clflushopt clwb clzero cldemote wbnoinvd mwaitx waitpkg movdiri movdir64b
+    enqcmd serialize tsxldtrk rtm hreset uintr usermsr ptwrite pconfig sgx lwp prefetchi cmpccxadd
+    raoint amx-tile amx-int8 amx-bf16 amx-fp16 amx-complex prefer-no-gather prefer-no-scatter
+    prefer-256-bit""".split()  # noqa: SIM905
+)
+
+
+def check(target: str | None) -> str | None:
+    """A baseline of this architecture, or None for the host."""
+    known = BASELINES.get(platform.machine(), {})
+    if target in (None, "native"):
+        return None
+    if target not in known:
+        raise ArgumentError(
+            f"target={target!r} is no baseline for {platform.machine()}. Choose one of "
+            f"{', '.join(known)}, or leave it out for this machine's CPU."
+        )
+    return target
+
+
+def baseline_features(target: str) -> tuple[str, ...]:
+    """The features of a baseline that `check` has accepted."""
+    return tuple(sorted(BASELINES[platform.machine()][target]))
+
+
+def required(cpu: str, enabled: Iterable[str]) -> tuple[str, ...]:
+    """What a machine must have to run code that LLVM compiled for this CPU and these features."""
+    features = set(enabled) - _NEVER_EMITTED
+    # On Arm a CPU's name implies features beyond the list. No machine reports this made-up one,
+    # so libcyxla runs the code only on the same model.
+    if platform.machine() == "aarch64" and cpu not in ("", "generic"):
+        features.add(f"cpu:{cpu}")
+    return tuple(sorted(features))

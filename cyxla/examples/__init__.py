@@ -1,0 +1,1 @@
+"""Snippets that the commands know by name."""

@@ -1,0 +1,148 @@
+"""A compiled program. This module imports no compiler, so that loading stays light."""
+
+import dataclasses
+import importlib
+import os
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+from cyxla import _call, _runtime
+from cyxla.errors import ArgumentError, SavingWarning, Unsupported, warn
+from cyxla.plugins import handlers, lapack
+from cyxla.plugins.clients import Client
+from cyxla.signature import Signature
+from cyxla.storage import files, format
+from cyxla.storage.format import SavedFunction
+
+
+def _as_tuple(arrays: Any, what: str) -> tuple[Any, ...]:
+    if not isinstance(arrays, list | tuple):
+        raise ArgumentError(
+            f"The {what} must be a list with one array each, but are a {type(arrays).__name__}. "
+            "Put them in a list."
+        )
+    return tuple(arrays)
+
+
+class Executable:
+    """A compiled program, which any number of threads may run at once.
+
+    `cx.compile_program` and `cx.load` make one.
+    """
+
+    def __init__(
+        self,
+        saved: SavedFunction,
+        native: _runtime.NativeExecutable,
+        client: Client | None,
+        device: int,
+        callbacks: tuple[object, ...],
+    ) -> None:
+        self._saved = saved
+        self._native = native
+        self._client = client
+        self._device = device
+        self._callbacks = callbacks
+        self._runner = _call.Runner(native, saved.signature, client is None and saved.notes.brief)
+
+    @property
+    def signature(self) -> Signature:
+        """Its flattened inputs and outputs."""
+        return self._saved.signature
+
+    @property
+    def platform(self) -> str:
+        """The platform that it was lowered for."""
+        return self._saved.platform
+
+    @property
+    def engine(self) -> Literal["direct", "pjrt"]:
+        """The engine that runs it."""
+        return "direct" if self._client is None else "pjrt"
+
+    @property
+    def handle(self) -> int:
+        """The address of its `cyxla_executable`, valid while this object lives."""
+        return self._native.address
+
+    def run(
+        self, arguments: Sequence[Any], *, out: Sequence[NDArray[Any]] | None = None
+    ) -> list[NDArray[Any]]:
+        """Runs it on one array for each input, and returns one NumPy array for each output.
+
+        An argument is converted only within its kind, or from integer to float. With `out`, the
+        results are written into those arrays.
+        """
+        targets = None if out is None else list(_as_tuple(out, "`out` arrays"))
+        return self._runner.run(_as_tuple(arguments, "arguments"), targets)
+
+    def explain(self) -> str:
+        """What runs, and why this engine does."""
+        saved, client = self._saved, self._client
+        lines = [f"{saved.name}{saved.signature}", f"engine: {self.engine}, on {saved.platform}"]
+        lines.append(f"why: {saved.notes.reason}")
+        if client is None:
+            lines.append(saved.notes.details)
+        else:
+            version = ".".join(map(str, client.api_version))
+            lines.append(f"plugin: {client.path} (PJRT {version}), device {self._device}")
+        if targets := saved.notes.plan_targets if client is None else saved.targets:
+            lines.append(f"custom calls: {', '.join(targets)}")
+        return "\n".join(lines)
+
+    def _portable(self) -> SavedFunction:
+        if self._callbacks:
+            raise Unsupported(
+                f"{self._saved.name} has host callbacks, which live only in this process, so it "
+                "cannot be saved or pickled. Remove them, or compile it where it runs."
+            )
+        return self._saved
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a `.cyxla` file, for `cx.load` or for a C program. The write is atomic."""
+        save(self._portable(), path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        revive = importlib.import_module("cyxla.loading").unpickle
+        return revive, (format.encode(self._portable()), self.engine, self._device)
+
+    def __repr__(self) -> str:
+        return f"<cyxla.Executable {self._saved.name}{self.signature}, {self.engine}>"
+
+
+def save(saved: SavedFunction, path: str | os.PathLike[str]) -> None:
+    """Writes a function's file, and warns if libcyxla alone will not be able to load it."""
+    files.write_atomically(path, format.encode(saved))
+    if foreign := [target for target in saved.needed_targets if not _runtime.serves(target)]:
+        warn(
+            f"{path} needs handlers that libcyxla lacks: {', '.join(foreign)}. A C program must "
+            "give them to cyxla_register_handler before loading it.",
+            SavingWarning,
+        )
+
+
+def instantiate(
+    saved: SavedFunction,
+    client: Client | None = None,
+    device: int = 0,
+    callbacks: tuple[object, ...] = (),
+) -> Executable:
+    """Loads a function's plan into libcyxla; or, given a client, has the plugin compile it."""
+    if client is None:
+        unbound = set(saved.notes.plan_targets).difference(
+            handlers.bind(saved.notes.plan_targets, "cpu")
+        )
+    else:
+        # The machine that saved it may have lacked handlers that this one has, such as a GPU's.
+        bound = handlers.bind({*saved.targets, *saved.notes.all_targets}, saved.platform)
+        unbound = set(saved.targets).difference(bound)
+        saved = dataclasses.replace(saved, targets=tuple(sorted(unbound.union(bound))))
+    if any(map(_runtime.serves, unbound)) or (client is None and saved.notes.uses_blas):
+        lapack.open_for_libcyxla()
+    native = _runtime.NativeExecutable(
+        format.encode(saved), None if client is None else client.native, device
+    )
+    portable = dataclasses.replace(saved, plugin_executable=b"")
+    return Executable(portable, native, client, device, callbacks)

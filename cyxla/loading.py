@@ -1,0 +1,84 @@
+"""`cx.load`: from a file to an executable, compiling again if its code does not suit this CPU."""
+
+import importlib.util
+import os
+
+from cyxla.errors import CyxlaError, NotFound, Unsupported
+from cyxla.executable import Executable, instantiate
+from cyxla.options import check_placement
+from cyxla.packing import program_of
+from cyxla.plugins.clients import Client, client_for
+from cyxla.storage import files, format
+from cyxla.storage.format import SavedFunction
+
+
+def _compile_again(saved: SavedFunction, engine: str, refusal: CyxlaError) -> Executable:
+    from cyxla.compiler import compile_program
+
+    executable, _ = compile_program(
+        program_of(saved), engine=engine, structural_zeros=saved.notes.structural_zeros
+    )
+    reason = f"{executable._saved.notes.reason}\nIt was compiled again at loading. {refusal}"
+    executable._saved = executable._saved.noted(reason=reason)
+    return executable
+
+
+def _revive(saved: SavedFunction, engine: str, client: Client | None, device: int) -> Executable:
+    if engine == "pjrt" or (engine == "auto" and saved.platform != "cpu"):
+        asked = saved.noted(reason="the pjrt engine was asked for") if saved.plans else saved
+        return instantiate(asked, client or client_for(saved.platform), device)
+    refusal: CyxlaError
+    if saved.plans or engine == "direct":
+        try:
+            return instantiate(saved)
+        except Unsupported as error:
+            refusal = error
+    else:
+        try:
+            client = client_for(saved.platform)
+        except NotFound as error:
+            refusal = error
+        else:
+            return instantiate(saved, client)
+    if importlib.util.find_spec("jax"):
+        return _compile_again(saved, engine, refusal)
+    if saved.plans and engine == "auto":
+        try:
+            client = client_for(saved.platform)
+        except NotFound as error:
+            raise Unsupported(f"{refusal} It cannot be compiled again either: {error}") from None
+        return instantiate(saved.noted(reason=str(refusal)), client)
+    raise refusal
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    engine: str = "auto",
+    client: Client | None = None,
+    device: int = 0,
+) -> Executable:
+    """Loads a `.cyxla` file. This needs neither JAX nor LLVM.
+
+    Such a file is code: load only those that you would trust as a shared library. If its code
+    needs a CPU feature that this machine lacks, it is compiled again by JAX or by a plugin.
+
+    Args:
+        path: The file that `Executable.save` or `cyxla compile` wrote.
+        engine: "auto" for the one that it was saved with, "direct" or "pjrt".
+        client: The plugin to use, from `cx.initialize`.
+        device: The number of the plugin's device.
+    """
+    engine = check_placement(engine, client, device)
+    file = files.read(os.fspath(path))
+    try:
+        return _revive(format.decode(file), engine, client, device)
+    except CyxlaError as error:
+        raise type(error)(f"{path}: {error}") from None
+
+
+def unpickle(file: bytes, engine: str, device: int) -> Executable:
+    """Pickles name this function, so it keeps its name and arguments."""
+    saved = format.decode(file)
+    forced = engine == "pjrt" and (bool(saved.plans) or device > 0)
+    return _revive(saved, "pjrt" if forced else "auto", None, device)

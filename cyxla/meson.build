@@ -1,0 +1,32 @@
+numpy_include = run_command(py, '-c', 'import numpy; print(numpy.get_include())', check: true)
+numpy_dep = declare_dependency(
+  compile_args: [
+    '-isystem',
+    numpy_include.stdout().strip(),
+    '-DNPY_NO_DEPRECATED_API=NPY_1_23_API_VERSION',
+  ],
+)
+xla_abi_dep = subproject('xla-abi').get_variable('xla_abi_dep')
+
+# meson-python before 0.22 ignores install_rpath.
+rpath = get_option('system_libcyxla') ? [] : ['-Wl,-rpath,$ORIGIN/lib']
+
+extensions = {'_runtime': [], '_call': [numpy_dep], '_callbacks': [xla_abi_dep]}
+foreach name, dependencies : extensions
+  py.extension_module(
+    name,
+    name + '.pyx',
+    cython_args: ['-X', 'freethreading_compatible=True', '-I', meson.project_source_root()],
+    dependencies: [cyxla_dep, dependencies],
+    install: true,
+    link_args: rpath,
+    subdir: 'cyxla',
+  )
+endforeach
+
+install_subdir(
+  meson.current_source_dir(),
+  install_dir: py.get_install_dir() / 'cyxla',
+  install_tag: 'python-runtime',
+  strip_directory: true,
+)

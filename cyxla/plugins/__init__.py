@@ -1,0 +1,1 @@
+"""PJRT plugins, and the handlers of custom calls."""

@@ -1,0 +1,141 @@
+"""Finds the handlers of custom calls, ours, jaxlib's and other libraries', for libcyxla."""
+
+import ctypes
+import importlib
+import importlib.util
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from cyxla import _runtime
+from cyxla.errors import ArgumentError, Unsupported
+from cyxla.plugins import lapack
+from cyxla.plugins.accelerators import GPU_PLATFORMS
+
+_CPU_MODULES = ("_lapack", "_sparse", "_math")
+# In these two GPU modules only a name that ends in _ffi is typed.
+_MIXED_GPU_MODULES = ("_solver", "_prng")
+_GPU_MODULES = (*_MIXED_GPU_MODULES, "_linalg", "_sparse", "_math", "_hybrid")
+_NEEDS_LAPACK = ("_lapack", "_hybrid")
+
+
+class _Found(NamedTuple):
+    handler: Any  # a capsule, or a dictionary of them by stage
+    typed: bool
+    module: Any = None  # of jaxlib's kernels
+
+
+# By platform and target: the address, and the object that keeps it valid. Entries last for good.
+_registered: dict[tuple[str, str], tuple[int, object]] = {}
+
+
+def _address(handler: Any) -> int:
+    if type(handler).__name__ == "PyCapsule":
+        return _runtime.capsule_address(handler)
+    if isinstance(handler, ctypes._CFuncPtr | ctypes.c_void_p):  # type: ignore[attr-defined]
+        return ctypes.cast(handler, ctypes.c_void_p).value or 0
+    if type(handler).__module__ == "_cffi_backend":
+        return int(importlib.import_module("cffi").FFI().cast("uintptr_t", handler))
+    return handler if type(handler) is int and 0 < handler < 2**64 else 0
+
+
+def register(
+    target: str, platform: str, handler: Any, *, typed: bool = True, callers_stack: bool = False
+) -> None:
+    """Gives libcyxla a handler. Raises if it is not one that can run."""
+    if isinstance(handler, dict):
+        if stages := sorted(handler.keys() - {"execute"}):
+            raise Unsupported(
+                f"The custom call {target!r} is stateful (it has the stage {stages[0]!r}), and "
+                "cyxla runs only the execute stage. Use a stateless handler, or run it in JAX."
+            )
+        handler = handler.get("execute")
+    if not (address := _address(handler)):
+        raise ArgumentError(
+            f"The handler for {target!r} must be a capsule, a ctypes or cffi function, or an "
+            f"address, but is {handler!r}."
+        )
+    _runtime.register_handler(
+        target, platform, address, untyped=not typed, callers_stack=callers_stack
+    )
+    _registered.setdefault((platform, target), (address, handler))
+
+
+def _kernel_modules(platform: str) -> Iterator[tuple[str, Any]]:
+    if platform == "cpu":
+        for name in _CPU_MODULES:
+            if importlib.util.find_spec(f"jaxlib.cpu.{name}"):
+                yield name, importlib.import_module(f"jaxlib.cpu.{name}")
+    elif platform in GPU_PLATFORMS:
+        from cyxla.program.jax_private import gpu_kernel_module
+
+        for name in _GPU_MODULES:
+            if module := gpu_kernel_module(platform, name):
+                yield name, module
+
+
+def _known_to_jax(platform: str, wanted: set[str]) -> dict[str, _Found]:
+    if not wanted or ("jaxlib" not in sys.modules and not importlib.util.find_spec("jaxlib")):
+        return {}
+    found = {}
+    for name, module in _kernel_modules(platform):
+        for target, capsule in module.registrations().items():
+            typed = target.endswith("_ffi") or name not in _MIXED_GPU_MODULES
+            found[target] = _Found(capsule, typed, module if name in _NEEDS_LAPACK else None)
+    if wanted - found.keys():
+        from cyxla.program.jax_private import registered_handlers
+
+        others = {target: _Found(*entry) for target, entry in registered_handlers(platform).items()}
+        found = others | found
+    return {target: found[target] for target in wanted & found.keys()}
+
+
+def bind(targets: Iterable[str], platform: str) -> tuple[str, ...]:
+    """Gives libcyxla the handlers that can be found, and returns the targets that have one.
+
+    The others may be the compiler's own, such as `Sharding`; if not, compiling will name them.
+    """
+    targets = tuple(targets)
+    wanted = {target for target in targets if (platform, target) not in _registered}
+    for target, (handler, typed, module) in _known_to_jax(platform, wanted).items():
+        if module is not None:
+            lapack.initialize_kernels(module)
+        register(target, platform, handler, typed=typed)
+    return tuple(target for target in targets if (platform, target) in _registered)
+
+
+def share_with_jaxlib(targets: Iterable[str]) -> None:
+    """jaxlib compiles a custom call only if it has a handler, so it is told of ours."""
+    import jax
+
+    from cyxla.program.jax_private import registered_handlers
+
+    if ours := bind(targets, "cpu"):
+        theirs = registered_handlers("cpu")
+        for target in ours:
+            if target not in theirs:
+                capsule = _runtime.make_capsule(_registered["cpu", target][0])
+                jax.ffi.register_ffi_target(target, capsule, platform="cpu")
+
+
+def register_ffi_target(
+    name: str, handler: Any, *, platform: str = "cpu", api_version: int = 1
+) -> None:
+    """Makes an XLA FFI handler serve a custom call. This needs no JAX.
+
+    Handlers given to `jax.ffi.register_ffi_target` are found without it.
+
+    Args:
+        name: The target, as in `jax.ffi.ffi_call(name, ...)`.
+        handler: A capsule, a ctypes or cffi function, or an address. It is kept alive for good.
+        platform: The platform that it is for.
+        api_version: 1 for the typed FFI; 0 for XLA's older convention, which only GPUs run.
+    """
+    if not isinstance(name, str) or not name:
+        raise ArgumentError(f"A custom call's name must be a string, but is {name!r}.")
+    if api_version not in (0, 1):
+        raise ArgumentError(f"api_version={api_version!r} for {name!r} must be 0 or 1.")
+    platform = {"host": "cpu", "gpu": "cuda"}.get(platform.lower(), platform.lower())
+    if "jax" in sys.modules:
+        bind([name], platform)  # so that a name that JAX has for another handler is refused
+    register(name, platform, handler, typed=bool(api_version))

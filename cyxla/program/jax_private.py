@@ -1,0 +1,135 @@
+"""Every call into JAX's private modules. Each has a test that runs on every supported JAX."""
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+from jax._src import config, hardware_utils
+from jax._src.interpreters import mlir
+from jaxlib import _jax, plugin_support, xla_client
+
+from cyxla.errors import Unsupported
+
+# These keep XLA from handing work to Eigen's thread pool and to YNNPACK, which plans lack.
+_CPU_OPTIONS: list[tuple[str, Any]] = [
+    ("xla_cpu_multi_thread_eigen", False),
+    ("xla_cpu_experimental_ynn_fusion_type", ""),
+]
+_client_lock = threading.Lock()
+
+
+class RawLowering(NamedTuple):
+    """A module as JAX made it, and the Python functions that its callbacks number."""
+
+    bytecode: bytes
+    callbacks: Sequence[Callable[..., Any]]
+
+
+class CpuExecutable(NamedTuple):
+    """A serialized executable, and XLA's estimates for it."""
+
+    serialized: bytes
+    flops: float
+    transcendentals: float
+    bytes_accessed: float
+
+
+def lower(traced: Any, platform: str) -> RawLowering:
+    """Lowers as `jax.export` does, but takes any custom call, and callbacks.
+
+    That route keeps closed-over arrays as constants, and avoids kernels that older plugins lack.
+    """
+    parameters = mlir.LoweringParameters(for_export=True, hoist_constants_as_args=False)
+    lowering = traced.lower(
+        lowering_platforms=(platform,), _private_parameters=parameters
+    )._lowering
+    module = lowering.stablehlo()
+    if lowering.compile_args["shape_poly_state"].uses_dim_vars:
+        module = mlir.refine_polymorphic_shapes(module)
+    return RawLowering(mlir.module_to_bytecode(module), lowering.compile_args["host_callbacks"])
+
+
+def tracing_settings() -> list[tuple[str, str]]:
+    """The configuration that changes what a function lowers to."""
+    names = (
+        "enable_x64",
+        "default_matmul_precision",
+        "default_prng_impl",
+        "threefry_partitionable",
+        "numpy_dtype_promotion",
+        "random_seed_offset",
+    )
+    return [(name, str(getattr(config, name).value)) for name in names]
+
+
+def ir_context() -> Any:
+    """An MLIR context with every dialect that JAX emits."""
+    return mlir.make_ir_context()
+
+
+def serialize(module: Any, version: str) -> bytes:
+    """A portable artifact. Unlike the dialect's own serializer, this takes CHLO and shardings."""
+    return bytes(_jax.mlir.serialize_portable_artifact(module, version))
+
+
+def deserialize(artifact: bytes, context: Any) -> Any:
+    """The module of a portable artifact."""
+    return _jax.mlir.deserialize_portable_artifact(artifact, context)
+
+
+@functools.cache
+def _cpu_client() -> tuple[Any, int]:
+    """Our own, since asking JAX for its client would start its GPU and TPU backends too."""
+    return xla_client.make_cpu_client(num_devices=1), os.getpid()
+
+
+def compile_for_cpu(artifact: bytes) -> CpuExecutable:
+    """Goes to the backend itself: an executable from JAX's persistent cache has no objects."""
+    with _client_lock:
+        client, process = _cpu_client()
+    if process != os.getpid():
+        raise Unsupported(
+            "jaxlib's compiler does not survive fork; compile before forking, or use spawn"
+        )
+    options = xla_client.CompileOptions()
+    options.env_option_overrides = _CPU_OPTIONS
+    devices = xla_client.DeviceList(tuple(client.local_devices()))
+    try:
+        with ir_context() as context:
+            loaded = client.compile_and_load(deserialize(artifact, context), devices, options)
+        serialized = client.serialize_executable(loaded)
+    except jax.errors.JaxRuntimeError as error:
+        raise Unsupported(f"jaxlib cannot compile it: {str(error)[:2000]}") from error
+    try:
+        costs = loaded.cost_analysis()
+    except jax.errors.JaxRuntimeError:
+        costs = {"flops": -1}
+    names = ("flops", "transcendentals", "bytes accessed")
+    return CpuExecutable(serialized, *(float(costs.get(name, 0)) for name in names))
+
+
+def registered_handlers(platform: str) -> dict[str, tuple[Any, bool]]:
+    """What libraries gave JAX: for each target a capsule or a dictionary of stages, and whether
+    it is typed. Those for a GPU are seen only until JAX passes them on to its plugin."""
+    found = {}
+    if platform == "cpu":
+        for target, handler in xla_client.custom_call_targets("cpu").items():
+            found[target] = handler, isinstance(handler, dict)
+    with xla_client._custom_callback_lock:
+        for name, waiting in xla_client._custom_callback.items():
+            if name.lower() == {"cpu": "host"}.get(platform, platform):
+                found |= {entry[0]: (entry[1], bool(entry[2])) for entry in waiting}
+    return found
+
+
+def gpu_kernel_module(platform: str, name: str) -> Any:
+    """A module such as `_solver` of the CUDA or ROCm package that matches jaxlib, or None."""
+    return plugin_support.import_from_plugin(platform, name)
+
+
+def tpu_chip_count() -> int:
+    """Counted on the PCI bus, without opening libtpu."""
+    return int(hardware_utils.num_available_tpu_chips_and_device_id()[0])

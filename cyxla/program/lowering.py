@@ -1,0 +1,197 @@
+"""`cx.lower`: from a function, an `Exported` or StableHLO to a program."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jaxlib
+from jaxlib.mlir import ir
+
+from cyxla import packing
+from cyxla.errors import ArgumentError, FileError, LoweringError
+from cyxla.plugins import clients
+from cyxla.program import callbacks, jax_private, normal_form
+from cyxla.program.lowered import LoweredProgram
+from cyxla.program.precision import warn_of_widening
+from cyxla.program.shapes import abstract, argument_names, is_key, leaf_names, needs_x64
+from cyxla.storage import cache, format
+
+
+def lower_leaves(
+    function: Callable[..., Any],
+    names: Sequence[str],
+    examples: Sequence[Any],
+    *,
+    name: str,
+    platform: str,
+    host_callbacks: bool,
+    wide: bool = False,
+) -> tuple[LoweredProgram, Any]:
+    """Lowers a function of flat arguments. Also returns the structure of its results."""
+    shapes = list(map(abstract, names, examples))
+
+    def main(*leaves: Any) -> Any:  # a new function, so that JAX cannot reuse an older trace
+        return function(*leaves)
+
+    with jax.enable_x64(wide or needs_x64(shapes)):
+        traced = jax.jit(main, keep_unused=True).trace(*shapes)
+        results, structure = jax.tree.flatten(traced.out_info)
+        result_names = leaf_names("result", traced.out_info)
+        for result_name, result in zip(result_names, results, strict=True):
+            if not is_key(result.dtype) and result.dtype != jax.dtypes.float0:
+                normal_form.check_dtype(result_name, result.dtype)
+        try:
+            raw = jax_private.lower(traced, platform)
+        except NotImplementedError as error:
+            raise LoweringError(f"JAX cannot lower {name} for {platform}: {error}") from error
+        with jax_private.ir_context(), ir.Location.unknown():
+            module = ir.Module.parse(raw.bytecode)
+            warn_of_widening(traced.jaxpr.consts, module)
+            adopted = callbacks.adopt(module, raw.callbacks, platform, allowed=host_callbacks)
+            program = normal_form.finish(
+                module,
+                name,
+                platform,
+                input_names=names,
+                output_names=result_names,
+                callbacks=adopted,
+            )
+    return program, structure
+
+
+def name_of(function: object) -> str:
+    """What to call a function in messages and files."""
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def _lower_exported(
+    exported: jax.export.Exported, shapes: Sequence[Any] | None, platform: str | None
+) -> LoweredProgram:
+    leaves = list(exported.in_avals) if shapes is None else jax.tree.leaves(shapes)
+    if len(leaves) != len(exported.in_avals):
+        raise ArgumentError(
+            f"The exported function takes {len(exported.in_avals)} arrays, but {len(leaves)} "
+            "shapes were given. Give one for each, or none."
+        )
+    chosen = clients.choose_platform(platform)
+    if chosen not in exported.platforms:
+        if platform is not None:
+            raise LoweringError(
+                f"The function was exported for {', '.join(exported.platforms)}, not for {chosen}. "
+                f"Export it with platforms=[{chosen!r}]."
+            )
+        chosen = exported.platforms[0]
+
+    def call(*values: Any) -> Any:
+        args, kwargs = jax.tree.unflatten(exported.in_tree, values)
+        return exported.call(*args, **kwargs)
+
+    return lower_leaves(
+        call,
+        [f"arg{number}" for number in range(len(leaves))],
+        leaves,
+        name=exported.fun_name,
+        platform=chosen,
+        host_callbacks=False,
+        wide=needs_x64(exported.out_avals),
+    )[0]
+
+
+def _lower_text(text: str | bytes, shapes: Sequence[Any] | None, platform: str) -> LoweredProgram:
+    with jax_private.ir_context() as context, ir.Location.unknown():
+        try:
+            if isinstance(text, bytes) and b"StableHLO_v" in text[:32]:
+                module = jax_private.deserialize(text, context)
+            else:
+                module = ir.Module.parse(
+                    text.removeprefix("\ufeff") if isinstance(text, str) else text
+                )
+        except (ir.MLIRError, RuntimeError) as error:
+            raise LoweringError(f"The text is not StableHLO: {error}") from error
+        callbacks.adopt(module, (), platform, allowed=False)
+        program = normal_form.finish(module, "main", platform)
+    if shapes is not None:
+        given = [
+            f"{s.dtype}{list(s.shape)}"
+            for s in (abstract("shapes", x) for x in jax.tree.leaves(shapes))
+        ]
+        if given != [spec.type for spec in program.signature.inputs]:
+            raise ArgumentError(
+                f"The text has the signature {program.signature}, but the shapes are "
+                f"({', '.join(given)}). Leave the shapes out."
+            )
+    return program
+
+
+def _lower_function(
+    function: Callable[..., Any],
+    shapes: Sequence[Any],
+    platform: str,
+    host_callbacks: bool,
+    cache_key: str | None,
+) -> LoweredProgram:
+    leaves, structure = jax.tree.flatten(tuple(shapes))
+    arguments = zip(argument_names(function, len(shapes)), shapes, strict=True)
+    names = [leaf for argument in arguments for leaf in leaf_names(*argument)]
+    if cache_key is not None:
+        versions = jax.__version__, jaxlib.__version__, jax_private.tracing_settings()
+        types = [(s.shape, str(s.dtype), s.weak_type) for s in map(abstract, names, leaves)]
+        key = cache.key("lowered", cache_key, names, types, platform, versions)
+        if file := cache.get(key):
+            with contextlib.suppress(FileError):
+                return packing.program_of(format.decode(file))
+    program, _ = lower_leaves(
+        lambda *values: function(*jax.tree.unflatten(structure, values)),
+        names,
+        leaves,
+        name=name_of(function),
+        platform=platform,
+        host_callbacks=host_callbacks,
+    )
+    if cache_key is not None and not program.callbacks:
+        cache.put(key, format.encode(packing.source_of(program)))
+    return program
+
+
+def lower(
+    function: Callable[..., Any] | jax.export.Exported | str | bytes,
+    shapes: Sequence[Any] | None = None,
+    *,
+    platform: str | None = None,
+    host_callbacks: bool = False,
+    cache_key: str | None = None,
+) -> LoweredProgram:
+    """Lowers a function to StableHLO. This needs neither a plugin nor the platform's hardware.
+
+    Args:
+        function: A JAX function, a `jax.export.Exported`, or StableHLO as text or bytecode.
+        shapes: One entry for each positional argument: a `jax.ShapeDtypeStruct`, an example array,
+            or a pytree of them. A 64-bit shape gives a 64-bit program, whatever JAX's x64 setting.
+            An `Exported` and StableHLO know their own.
+        platform: "cpu", "cuda", "rocm", "tpu" or a plugin's own. The default is the CPU, unless
+            `cx.initialize` or the environment chose another.
+        host_callbacks: Whether the program may call back into Python.
+        cache_key: Keeps the program on disk under this text, so that later processes skip tracing.
+            cyxla cannot see a function change: change the key when it does.
+    """
+    if shapes is not None and not isinstance(shapes, list | tuple):
+        raise ArgumentError(
+            f"`shapes` must be a list with one entry for each argument, but is a "
+            f"{type(shapes).__name__}. Put it in a list."
+        )
+    if not isinstance(cache_key, str | None):
+        raise ArgumentError(f"`cache_key` must be a string, but is a {type(cache_key).__name__}.")
+    if isinstance(function, jax.export.Exported):
+        return _lower_exported(function, shapes, platform)
+    if isinstance(function, str | bytes):
+        return _lower_text(function, shapes, clients.choose_platform(platform))
+    if not callable(function):
+        raise ArgumentError(
+            f"cx.lower takes a function, a jax.export.Exported or StableHLO text, but got a "
+            f"{type(function).__name__}."
+        )
+    if shapes is None:
+        raise ArgumentError("Give the arguments' shapes, as in cx.lower(f, [np.zeros(3)]).")
+    chosen = clients.choose_platform(platform)
+    return _lower_function(function, shapes, chosen, host_callbacks, cache_key)

@@ -1,0 +1,36 @@
+"""Reading and walking MLIR modules."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from jaxlib.mlir import ir
+
+from cyxla.program import jax_private
+from cyxla.program.lowered import LoweredProgram
+
+
+@contextlib.contextmanager
+def parse(program: LoweredProgram) -> Iterator[Any]:
+    """A fresh copy of the program's module, with its context active."""
+    with jax_private.ir_context() as context, ir.Location.unknown():
+        yield jax_private.deserialize(program.stablehlo, context)
+
+
+def operations(module: Any) -> list[Any]:
+    """Every operation, inner ones before the one that holds them."""
+    found: list[Any] = []
+
+    def visit(operation: Any) -> Any:
+        found.append(operation)
+        return ir.WalkResult.ADVANCE
+
+    module.operation.walk(visit)
+    return found
+
+
+def target_of(operation: Any) -> str | None:
+    """The target of a custom call; None for any other operation."""
+    if operation.name != "stablehlo.custom_call":
+        return None
+    return str(operation.attributes["call_target_name"].value)

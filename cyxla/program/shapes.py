@@ -1,0 +1,63 @@
+"""Examples and shapes as JAX traces them, without narrowing any."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from cyxla.errors import ArgumentError
+from cyxla.program.normal_form import check_dtype
+
+_WIDE = ("float64", "complex128", "int64", "uint64")
+
+
+def parameter_names(function: Callable[..., Any]) -> list[str]:
+    """The names of the parameters that can be given by position, as far as they can be told."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+def argument_names(function: Callable[..., Any], count: int) -> list[str]:
+    """A name for each of the first `count` positions."""
+    names = parameter_names(function)[:count]
+    return names + [f"arg{number}" for number in range(len(names), count)]
+
+
+def leaf_names(name: str, tree: Any) -> list[str]:
+    """As in `params['weights'][0]`."""
+    return [name + jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(tree)]
+
+
+def is_key(dtype: Any) -> bool:
+    """Whether it is the dtype of PRNG keys, which cross the boundary as their key data."""
+    return bool(jax.numpy.issubdtype(dtype, jax.dtypes.prng_key))
+
+
+def abstract(name: str, example: Any) -> jax.ShapeDtypeStruct:
+    """A Python number is 64 bits wide, and weakly typed as it is under `jax.jit`."""
+    if type(example) in (bool, int, float, complex):
+        dtype = np.dtype(type(example))
+        return jax.ShapeDtypeStruct((), dtype, weak_type=not isinstance(example, bool))
+    if not (hasattr(example, "shape") and hasattr(example, "dtype")):
+        raise ArgumentError(
+            f"Argument {name!r} must be an array, a number or a jax.ShapeDtypeStruct, but is a "
+            f"{type(example).__name__}. Close over it, or make it static."
+        )
+    if not all(isinstance(length, int | np.integer) and length >= 0 for length in example.shape):
+        raise ArgumentError(f"Argument {name!r} has the shape {example.shape}. Give fixed lengths.")
+    dtype = example.dtype
+    if not is_key(dtype):
+        dtype = np.dtype(dtype).newbyteorder("=")
+        check_dtype(name, dtype)
+    weak = bool(getattr(example, "weak_type", False))
+    return jax.ShapeDtypeStruct(tuple(map(int, example.shape)), dtype, weak_type=weak)
+
+
+def needs_x64(shapes: Sequence[Any]) -> bool:
+    """Whether JAX must trace with 64-bit types: the user says so, or a shape does."""
+    return bool(jax.enable_x64.value) or any(str(shape.dtype) in _WIDE for shape in shapes)

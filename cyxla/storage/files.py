@@ -1,0 +1,53 @@
+"""Reading `.cyxla` files, and writing any file so that no reader ever sees half of it."""
+
+import contextlib
+import errno
+import os
+import stat
+from pathlib import Path
+
+from cyxla.errors import FileError, file_error
+from cyxla.storage.container import HEADER, check_header
+
+PARTIAL_SUFFIX = ".partial"
+
+
+def read(path: str | os.PathLike[str]) -> bytes:
+    """A file's bytes, once its header shows that it is ours. Errors name the path."""
+    try:
+        # Opening a pipe would wait for a writer.
+        with open(path, "rb", opener=lambda at, how: os.open(at, how | os.O_NONBLOCK)) as file:
+            facts = os.fstat(file.fileno())
+            if not stat.S_ISREG(facts.st_mode):
+                raise FileError("This is not a regular file.")
+            check_header(file.read(HEADER.size), facts.st_size)
+            file.seek(0)
+            return file.read()
+    except OSError as error:
+        raise file_error(path, "read", error) from None
+    except FileError as error:
+        raise FileError(f"{path}: {error}") from None
+
+
+def write_atomically(
+    path: str | os.PathLike[str], data: bytes, *, mode: int = 0o666, durable: bool = True
+) -> None:
+    """Replaces a file whole or not at all, keeping its permissions and any link to it."""
+    target = Path(os.path.realpath(path))
+    partial = target.parent / f".{os.urandom(8).hex()}{PARTIAL_SUFFIX}"
+    try:
+        if target.exists() and not target.is_file():
+            raise OSError(errno.EINVAL, "It is a folder or a device, not a regular file")
+        with open(partial, "xb", opener=lambda at, how: os.open(at, how, mode)) as file:
+            with contextlib.suppress(FileNotFoundError):
+                os.fchmod(file.fileno(), stat.S_IMODE(target.stat().st_mode))
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        partial.replace(target)
+    except OSError as error:
+        raise file_error(path, "write", error) from None
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()

@@ -1,0 +1,84 @@
+/* A plan: machine code, constants, and the steps that run them. docs/file-format.md has its
+ * bytes. Loading checks everything but the code, so that running needs to check nothing. */
+#ifndef CX_PLAN_H
+#define CX_PLAN_H
+
+#include <xla_abi/kernel.h>
+
+#include "executable.h"
+
+enum {
+  CX_KERNEL = 1,
+  CX_COPY = 2,
+  CX_TRANSPOSE = 3,
+  CX_JUMP = 4,
+  CX_BRANCH = 5,
+  CX_SET_COUNTER = 6,
+  CX_COUNT_DOWN = 7,
+  CX_FFI = 8,
+  CX_DOT = 9,
+  CX_SORT = 10
+};
+
+/* Buffers are numbered: the inputs, the outputs, the scratch memory, the constants. */
+typedef struct {
+  uint64_t buffer, offset, size;
+} cx_slice;
+
+typedef struct {
+  uint8_t operation;
+  bool private_stack;
+  size_t first_slice, slice_count, read_count; /* it reads some slices, and may write the rest */
+  const uint64_t *numbers;
+  size_t number_count;
+  cx_function code;         /* a kernel, a comparator, or BLAS's product if there is one */
+  struct cx_ffi_call *call; /* CX_FFI */
+} cx_step;
+
+typedef struct {
+  bool flush_subnormals, private_stack;
+  size_t alignment; /* that the code needs of inputs and outputs */
+  size_t scratch_size;
+  cx_mapping code, constants;
+  cx_step *steps;
+  size_t step_count;
+  cx_slice *slices;
+  size_t slice_count;
+  size_t most_ffi_operands;
+  cx_arena arena;
+} cx_plan;
+
+extern const cx_engine cx_direct_engine;
+
+/* Gives an executable, which has its signature, this plan for a program. CYXLA_UNSUPPORTED and
+ * CYXLA_NOT_FOUND mean that the plan may be sound, but cannot run here. */
+cyxla_status cx_plan_load(cx_reader bytes, cyxla_executable *executable);
+void cx_plan_free(void *plan);
+
+/* image.c: reads the code, its imports and its fix-ups, and maps it. */
+cyxla_status cx_image_load(cx_reader *reader, cx_arena *arena, cx_mapping *out);
+
+/* imports.c: a function that generated code may call, or NULL. */
+cx_function cx_import(const char *name);
+
+/* steps.c: reads and checks the list of steps. */
+cyxla_status cx_steps_load(cx_reader *reader, const cx_signature *signature, cx_plan *plan);
+
+/* The steps with a file of their own. Each check is given the step's slices. */
+bool cx_transpose_check(const cx_step *step, const cx_slice *slices);
+void cx_transpose(const cx_step *step, const xla_kernel_argument *arrays);
+bool cx_dot_check(const cx_step *step, const cx_slice *slices);
+cx_function cx_dot_find_routine(const cx_step *step);
+void cx_dot(const cx_step *step, const xla_kernel_argument *arrays);
+bool cx_sort_check(const cx_step *step, const cx_slice *slices);
+void cx_sort(const cx_step *step, const xla_kernel_argument *arrays);
+
+/* Whether a slice holds exactly a * b * c elements of `width` bytes. */
+static inline bool cx_holds(const cx_slice *slice, uint64_t a, uint64_t b, uint64_t c,
+                            uint64_t width) {
+  uint64_t size;
+  return !__builtin_mul_overflow(a, b, &size) && !__builtin_mul_overflow(size, c, &size) &&
+         !__builtin_mul_overflow(size, width, &size) && size == slice->size;
+}
+
+#endif

@@ -1,0 +1,176 @@
+/* The direct engine: runs a plan's steps on the calling thread. */
+#include "direct/binding.h"
+#include "ffi/call.h"
+#include "machine.h"
+
+typedef struct {
+  cyxla_context base;
+  cx_binding binding;
+  /* For a plan that is one kernel. */
+  xla_kernel *kernel;
+  xla_kernel_frame frame;
+  cx_ffi_operands ffi_operands;
+  const cx_step *step; /* the one on the private stack */
+} direct_context;
+
+static const uint64_t first_workgroup[3];
+
+static cyxla_status fail_kernel(void) {
+  return cx_fail(CYXLA_EXECUTION_FAILED, "A kernel of the program reported a failure.");
+}
+
+static inline cyxla_status run_kernel(const cx_step *step, const xla_kernel_argument *arguments) {
+  const uint64_t *counts = step->numbers + 1;
+  uint64_t at[3];
+  xla_kernel_frame frame = {counts, at, step->slice_count, arguments};
+  for (at[2] = 0; at[2] < counts[2]; at[2]++)
+    for (at[1] = 0; at[1] < counts[1]; at[1]++)
+      for (at[0] = 0; at[0] < counts[0]; at[0]++)
+        if (CX_UNLIKELY(((xla_kernel *)step->code)(&frame))) return fail_kernel();
+  return CYXLA_OK;
+}
+
+/* The steps that compute, and so may need a large stack. */
+static cyxla_status run_routine(void *argument) {
+  direct_context *context = argument;
+  const cx_step *step = context->step;
+  const xla_kernel_argument *arguments = context->binding.arguments + step->first_slice;
+  switch (step->operation) {
+    case CX_KERNEL:
+      return run_kernel(step, arguments);
+    case CX_FFI:
+      return cx_ffi_call_run(step->call, arguments, &context->ffi_operands);
+    case CX_DOT:
+      cx_dot(step, arguments);
+      break;
+    case CX_SORT:
+      cx_sort(step, arguments);
+      break;
+    default:
+      cx_transpose(step, arguments);
+  }
+  return CYXLA_OK;
+}
+
+/* A predicate takes the first branch if true; an index out of range takes the last. */
+static size_t choose_branch(const cx_step *step, xla_kernel_argument index) {
+  if (index.size == 1) return step->numbers[*(const uint8_t *)index.data ? 0 : 1];
+  uint32_t branch;
+  memcpy(&branch, index.data, sizeof branch);
+  return step->numbers[branch < step->number_count ? branch : step->number_count - 1];
+}
+
+static bool count_down(void *counter) {
+  uint64_t left;
+  memcpy(&left, counter, sizeof left);
+  if (!left--) return false;
+  memcpy(counter, &left, sizeof left);
+  return true;
+}
+
+static cyxla_status run_steps(direct_context *context, const cx_plan *plan) {
+  for (size_t next = 0; next < plan->step_count;) {
+    const cx_step *step = &plan->steps[next++];
+    const xla_kernel_argument *arguments = context->binding.arguments + step->first_slice;
+    if (step->operation == CX_KERNEL && !step->private_stack) {
+      CX_TRY(run_kernel(step, arguments));
+      continue;
+    }
+    switch (step->operation) {
+      case CX_COPY:
+        memmove(arguments[1].data, arguments[0].data, arguments[0].size);
+        break;
+      case CX_JUMP:
+        next = step->numbers[0];
+        break;
+      case CX_BRANCH:
+        next = choose_branch(step, arguments[0]);
+        break;
+      case CX_SET_COUNTER:
+        memcpy(arguments[0].data, step->numbers, sizeof *step->numbers);
+        break;
+      case CX_COUNT_DOWN:
+        if (!count_down(arguments[0].data)) next = step->numbers[0];
+        break;
+      default:
+        context->step = step;
+        CX_TRY(cx_on_stack(step->private_stack ? context->base.stack : (cx_mapping){0}, run_routine,
+                           context));
+    }
+  }
+  return CYXLA_OK;
+}
+
+static void copy_all(const cx_copy *copy, const cx_copy *end) {
+  for (; copy < end; copy++) memcpy(copy->to, copy->from, copy->size);
+}
+
+static cyxla_status run_bound(direct_context *context) {
+  const cx_binding *binding = &context->binding;
+  const cx_plan *plan = context->base.executable->program;
+  copy_all(binding->copies, binding->copies + binding->copies_before);
+  cyxla_status status;
+  if (plan->flush_subnormals) {
+    cx_float_mode callers = cx_float_mode_get();
+    cx_float_mode_set(cx_float_mode_of_xla(callers));
+    status = run_steps(context, plan);
+    cx_float_mode_set(callers);
+  } else {
+    status = run_steps(context, plan);
+  }
+  if (status == CYXLA_OK)
+    copy_all(binding->copies + binding->copies_before, binding->copies + binding->copy_count);
+  return status;
+}
+
+static inline cyxla_status run_only_kernel(direct_context *context) {
+  return CX_UNLIKELY(context->kernel(&context->frame)) ? fail_kernel() : CYXLA_OK;
+}
+
+__attribute__((noinline)) static cyxla_status run_plan(cyxla_context *base,
+                                                       const void *const *inputs,
+                                                       void *const *outputs) {
+  direct_context *context = (direct_context *)base;
+  if (!context->binding.valid || !cx_same_arrays(&context->binding, inputs, outputs))
+    CX_TRY(cx_bind(&context->binding, base->executable, inputs, outputs));
+  if (context->kernel && context->binding.in_place) return run_only_kernel(context);
+  return run_bound(context);
+}
+
+/* The shortest way, for a plan that is one kernel in the caller's floating-point mode. */
+static cyxla_status run_single(cyxla_context *base, const void *const *inputs,
+                               void *const *outputs) {
+  direct_context *context = (direct_context *)base;
+  if (CX_UNLIKELY(!context->binding.in_place ||
+                  !cx_same_arrays(&context->binding, inputs, outputs)))
+    return run_plan(base, inputs, outputs);
+  return run_only_kernel(context);
+}
+
+static bool is_single(const cx_plan *plan) {
+  const cx_step *step = plan->steps;
+  return plan->step_count == 1 && step->operation == CX_KERNEL && !plan->flush_subnormals &&
+         !plan->private_stack && (step->numbers[1] | step->numbers[2] | step->numbers[3]) == 1;
+}
+
+static cyxla_status open_context(cyxla_context *base) {
+  direct_context *context = (direct_context *)base;
+  const cx_plan *plan = base->executable->program;
+  CX_TRY(cx_binding_open(&context->binding, base->executable, &base->arena));
+  if (plan->most_ffi_operands)
+    CX_TRY(cx_ffi_operands_open(&context->ffi_operands, plan->most_ffi_operands, &base->arena));
+  if (plan->private_stack) CX_TRY(cx_map_stack(CX_RUN_STACK_SIZE, &base->stack));
+  base->run = run_plan;
+  if (is_single(plan)) {
+    base->run = run_single;
+    context->kernel = (xla_kernel *)plan->steps->code;
+    context->frame = (xla_kernel_frame){plan->steps->numbers + 1, first_workgroup,
+                                        plan->slice_count, context->binding.arguments};
+  }
+  return CYXLA_OK;
+}
+
+static void close_context(cyxla_context *context) { (void)context; /* its arena holds it all */ }
+
+const cx_engine cx_direct_engine = {CYXLA_ENGINE_DIRECT, sizeof(direct_context), open_context,
+                                    close_context, cx_plan_free};

@@ -1,0 +1,93 @@
+#include "lapack/library.h"
+
+#include <stdio.h>
+#include <string.h>
+
+/* How builds spell their symbols: SciPy's wheel, plain Fortran, NumPy's wheel. */
+static const struct spelling {
+  const char *prefix, *suffix;
+  bool wide;
+} spellings[] = {{"scipy_", "_", false}, {"", "_", false}, {"scipy_", "_64_", true}};
+
+/* From a wheel's cyxla/lib, then from a conda or other prefix's lib. */
+static const char *const beside[] = {"../../scipy.libs/libscipy_openblas*.so",
+                                     "../../numpy.libs/libscipy_openblas*.so", "libopenblas.so.0",
+                                     "liblapack.so.3"};
+static const char *const on_the_system[] = {"libopenblas.so.0", "liblapack.so.3"};
+
+static void *library;
+static const struct spelling *spelling;
+static char opened_path[CX_PATH_SIZE];
+
+static cx_function find(void *candidate, const struct spelling *style, const char *name) {
+  char symbol[64];
+  snprintf(symbol, sizeof symbol, "%s%s%s", style->prefix, name, style->suffix);
+  return cx_library_function(candidate, symbol);
+}
+
+static cyxla_status adopt(const char *path) {
+  void *candidate = cx_library_open(path);
+  if (!candidate)
+    return cx_fail(CYXLA_NOT_FOUND, "Cannot open %s as LAPACK: %s.", path, cyxla_last_error());
+  if (candidate == library) return CYXLA_OK;
+  if (library)
+    return cx_fail(CYXLA_INVALID_ARGUMENT,
+                   "%s is already in use as LAPACK. Name %s before loading any program.",
+                   opened_path, path);
+  for (const struct spelling *style = spellings; style < spellings + CX_COUNT(spellings); style++)
+    if (find(candidate, style, "dgemm") && find(candidate, style, "dpotrf")) {
+      library = candidate;
+      spelling = style;
+      snprintf(opened_path, sizeof opened_path, "%s", path);
+      return CYXLA_OK;
+    }
+  return cx_fail(CYXLA_NOT_FOUND, "%s lacks dgemm or dpotrf. Name a library with BLAS and LAPACK.",
+                 path);
+}
+
+static cyxla_status search(void) {
+  if (library) return CYXLA_OK;
+  const char *named = cx_environment("CYXLA_LAPACK");
+  if (named && adopt(named) != CYXLA_OK)
+    return cx_fail(CYXLA_NOT_FOUND, "%s Correct or unset CYXLA_LAPACK.", cyxla_last_error());
+  cx_message earlier;
+  cx_message_save(&earlier);
+  char path[CX_PATH_SIZE];
+  for (size_t index = 0; !library && index < CX_COUNT(beside); index++)
+    if (cx_find_beside(beside[index], path)) adopt(path);
+  for (size_t index = 0; !library && index < CX_COUNT(on_the_system); index++)
+    adopt(on_the_system[index]);
+  cx_message_restore(&earlier);
+  if (library) return CYXLA_OK;
+  return cx_fail(CYXLA_NOT_FOUND,
+                 "No LAPACK was found. Install SciPy beside cyxla or the system's OpenBLAS, or "
+                 "set CYXLA_LAPACK to a library's path.");
+}
+
+cyxla_status cyxla_lapack_open(const char *path) {
+  cx_lock();
+  cyxla_status status = path ? adopt(path) : search();
+  cx_unlock();
+  return status;
+}
+
+const char *cyxla_lapack_path(void) {
+  cx_lock();
+  const char *path = library ? opened_path : NULL;
+  cx_unlock();
+  return path;
+}
+
+cx_function cx_lapack_routine(const char *name) { return find(library, spelling, name); }
+
+bool cx_lapack_is_wide(void) { return spelling->wide; }
+
+void cx_fortran(cx_function routine, const void *const *arguments, size_t count) {
+  typedef const void *p;
+  p a[16];
+  for (size_t index = 0; index < CX_COUNT(a); index++)
+    a[index] = index < count ? arguments[index] : (p)1;
+  ((void (*)(p, p, p, p, p, p, p, p, p, p, p, p, p, p, p, p))routine)(
+      a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10], a[11], a[12], a[13], a[14],
+      a[15]);
+}

@@ -1,0 +1,54 @@
+/* Everything that libcyxla asks of the operating system. */
+#ifndef CX_OS_H
+#define CX_OS_H
+
+#include <stdbool.h>
+
+#include "arena.h"
+
+enum { CX_PATH_SIZE = 4096 };
+
+typedef void (*cx_function)(void);
+
+/* Zero is no mapping. */
+typedef struct {
+  char *start;
+  size_t size;
+} cx_mapping;
+
+/* Zeroed, writable pages. */
+cyxla_status cx_map(size_t size, cx_mapping *out);
+/* Takes away the right to write, and in the same step may grant the right to execute. */
+cyxla_status cx_seal(cx_mapping mapping, bool executable);
+/* Pages for a stack, with a guard below. They cost memory only once used. */
+cyxla_status cx_map_stack(size_t size, cx_mapping *out);
+void cx_unmap(cx_mapping mapping);
+
+/* Reads a regular file. `check` sees its first bytes and whole size before the rest is read. */
+typedef cyxla_status cx_file_check(const uint8_t *start, size_t start_size, size_t file_size);
+cyxla_status cx_read_file(const char *path, cx_file_check *check, cx_arena *arena,
+                          const uint8_t **data, size_t *size);
+
+/* Libraries are opened for good. On failure the message is the loader's. */
+void *cx_library_open(const char *path);
+cx_function cx_library_function(void *library, const char *name);
+/* A function of the C library or its mathematics, or NULL. */
+cx_function cx_system_function(const char *name);
+
+/* The first file that matches a wildcard pattern, which is relative to this library's folder. */
+bool cx_find_beside(const char *pattern, char path[CX_PATH_SIZE]);
+
+/* NULL if unset or empty. */
+const char *cx_environment(const char *name);
+
+/* The one lock, for what the process shares. It is not recursive, and it is safe across fork. */
+void cx_lock(void);
+void cx_unlock(void);
+
+/* Grows in the child at each fork. */
+unsigned cx_fork_generation(void);
+
+/* The kernel's words of CPU capabilities: 0 or 1. */
+uint64_t cx_hardware_capabilities(int word);
+
+#endif

@@ -1,0 +1,124 @@
+/* Gives a plugin the handlers of custom calls.
+ *
+ * A plugin silently drops a handler built for a newer FFI than its own, and jaxlib's are newer
+ * than the published CPU plugin. Their call frames are the same, though. So the plugin is given a
+ * trampoline that claims the plugin's version, and the handler a copy of the plugin's API in which
+ * the entries that the plugin lacks return an error. */
+#include <xla_abi/ffi.h>
+
+#include "pjrt/client.h"
+
+enum { MOST_TARGETS = 512 };
+
+typedef struct {
+  const cx_plugin *plugin;
+  const cx_handler *handler;
+  xla_ffi_Api api;
+  atomic_int api_state; /* 0 empty, 1 being filled, 2 ready */
+} registration;
+
+static registration registrations[MOST_TARGETS];
+static size_t registration_count;
+
+/* An error must come from the plugin that will receive it. A thread that the handler started has
+ * no current call, and takes the latest one's. */
+static _Thread_local const xla_ffi_Api *current_api;
+static const xla_ffi_Api *_Atomic latest_api;
+
+static xla_ffi_error *refuse(void *arguments) {
+  (void)arguments;
+  return xla_ffi_fail(current_api ? current_api : latest_api, XLA_FFI_UNIMPLEMENTED,
+                      "the handler uses a part of XLA's FFI that is newer than this plugin");
+}
+
+static void pad_api(registration *entry, const xla_ffi_Api *api) {
+  int empty = 0;
+  if (atomic_compare_exchange_strong(&entry->api_state, &empty, 1)) {
+    for (size_t slot = 0; slot < XLA_FFI_SLOTS; slot++) entry->api.functions[slot] = refuse;
+    memcpy(&entry->api, api, api->struct_size < sizeof *api ? api->struct_size : sizeof *api);
+    entry->api.struct_size = sizeof *api;
+    latest_api = api;
+    entry->api_state = 2;
+  }
+  while (entry->api_state != 2) continue;
+}
+
+__attribute__((noinline)) static xla_ffi_error *forward(xla_ffi_CallFrame *frame, size_t index) {
+  const xla_ffi_Api *api = frame->api, *outer = current_api;
+  const xla_ffi_metadata_query *query = frame->extension_start;
+  if (query && query->type == XLA_FFI_METADATA_QUERY) {
+    query->metadata->api_version = api->api_version;
+    query->metadata->traits = 0;
+    return NULL;
+  }
+  registration *entry = &registrations[index];
+  if (entry->api_state != 2) pad_api(entry, api);
+  current_api = api;
+  frame->api = &entry->api;
+  xla_ffi_error *error = ((xla_ffi_handler *)entry->handler->function)(frame);
+  frame->api = api;
+  current_api = outer;
+  return error;
+}
+
+/* A handler is told nothing of its target, so each needs a function of its own: 512, in octal. */
+/* clang-format off */
+#define EIGHT(X, n) X(n##0) X(n##1) X(n##2) X(n##3) X(n##4) X(n##5) X(n##6) X(n##7)
+#define SIXTY_FOUR(X, n) EIGHT(X, n##0) EIGHT(X, n##1) EIGHT(X, n##2) EIGHT(X, n##3) \
+                         EIGHT(X, n##4) EIGHT(X, n##5) EIGHT(X, n##6) EIGHT(X, n##7)
+#define EACH(X) SIXTY_FOUR(X, 00) SIXTY_FOUR(X, 01) SIXTY_FOUR(X, 02) SIXTY_FOUR(X, 03) \
+                SIXTY_FOUR(X, 04) SIXTY_FOUR(X, 05) SIXTY_FOUR(X, 06) SIXTY_FOUR(X, 07)
+#define DEFINE(n) static xla_ffi_error *forward_##n(xla_ffi_CallFrame *frame) { return forward(frame, n); }
+#define LIST(n) forward_##n,
+EACH(DEFINE)
+static xla_ffi_handler *const trampolines[MOST_TARGETS] = {EACH(LIST)};
+/* clang-format on */
+
+/* A GPU's kernels ship with its plugin, so their versions match and they need no trampoline. */
+static pjrt_error *register_on_gpu(const pjrt_gpu_extension *gpu, const cx_handler *handler) {
+  pjrt_gpu_registration arguments = {sizeof arguments, handler->target, strlen(handler->target),
+                                     !(handler->flags & CYXLA_HANDLER_UNTYPED),
+                                     .execute = handler->function};
+  return gpu->register_custom_call(&arguments);
+}
+
+static pjrt_error *register_trampoline(const pjrt_ffi_extension *ffi, const char *platform,
+                                       const char *target, size_t index) {
+  if (!strcmp(platform, "cpu")) platform = "host";
+  pjrt_ffi_registration arguments = {
+      sizeof arguments, target, strlen(target), (cx_function)trampolines[index], platform,
+      strlen(platform), 0};
+  return ffi->register_handler(&arguments);
+}
+
+static cyxla_status register_locked(const cyxla_client *client, const cx_handler *handler) {
+  const cx_plugin *plugin = client->plugin;
+  for (size_t index = 0; index < registration_count; index++)
+    if (registrations[index].plugin == plugin &&
+        !strcmp(registrations[index].handler->target, handler->target))
+      return CYXLA_OK;
+  if (registration_count == MOST_TARGETS)
+    return cx_fail(CYXLA_UNSUPPORTED, "The limit is %d targets for all plugins.", MOST_TARGETS);
+  const pjrt_gpu_extension *gpu =
+      cx_plugin_extension(plugin, PJRT_GPU_CUSTOM_CALL_EXTENSION, sizeof *gpu);
+  const pjrt_ffi_extension *ffi = cx_plugin_extension(plugin, PJRT_FFI_EXTENSION, sizeof *ffi);
+  if (!gpu && (!ffi || handler->flags & CYXLA_HANDLER_UNTYPED))
+    return cx_fail(CYXLA_UNSUPPORTED, "It has no extension for such handlers.");
+  registrations[registration_count].plugin = plugin;
+  registrations[registration_count].handler = handler;
+  CX_TRY(cx_plugin_check(
+      plugin, "Registering",
+      gpu ? register_on_gpu(gpu, handler)
+          : register_trampoline(ffi, client->own_platform, handler->target, registration_count)));
+  registration_count++;
+  return CYXLA_OK;
+}
+
+cyxla_status cx_client_register(const cyxla_client *client, const cx_handler *handler) {
+  cx_lock();
+  cyxla_status status = register_locked(client, handler);
+  cx_unlock();
+  if (status == CYXLA_OK) return status;
+  return cx_fail(status, "The plugin %s cannot take the custom call '%s'. %s", client->plugin->path,
+                 handler->target, cyxla_last_error());
+}

@@ -1,0 +1,207 @@
+#define _GNU_SOURCE /* memmem */
+#include "pjrt/program.h"
+
+#include "lapack/targets.h"
+#include "machine.h"
+
+typedef struct {
+  cx_pjrt_program *program;
+  cx_reader stablehlo, options, serialized;
+} compilation;
+
+static uint8_t *put_varint(uint8_t *at, uint64_t value) {
+  for (; value > 127; value >>= 7) *at++ = (uint8_t)(value | 128);
+  *at++ = (uint8_t)value;
+  return at;
+}
+
+/* Appends "one replica and one partition, on this device" to a CompileOptionsProto. Protocol
+ * buffers merge, so the stored options stay in force. */
+static cyxla_status add_device(cx_reader *options, int device_id, cx_arena *arena) {
+  uint8_t id[10], *merged;
+  uint8_t id_size = (uint8_t)(put_varint(id, (uint64_t)device_id) - id);
+  /* clang-format off */
+  const uint8_t fields[] = {
+      0x1a, 24 + id_size,                                       /* executable_build_options */
+      0x08, 255, 255, 255, 255, 255, 255, 255, 255, 255, 1,     /*   device_ordinal: -1, none */
+      0x20, 1, 0x28, 1,                                         /*   num_replicas, num_partitions */
+      0x4a, 7 + id_size,                                        /*   device_assignment */
+      0x08, 1, 0x10, 1,                                         /*     one replica, one computation */
+      0x1a, 1 + id_size, 0x08};                                 /*     its device's id follows */
+  /* clang-format on */
+  size_t size = options->size + sizeof fields + id_size;
+  CX_NEW(merged, arena, size);
+  if (options->size) memcpy(merged, options->data, options->size);
+  memcpy(merged + options->size, fields, sizeof fields);
+  memcpy(merged + size - id_size, id, id_size);
+  *options = (cx_reader){merged, size, false};
+  return CYXLA_OK;
+}
+
+static cyxla_status compile_here(void *argument) {
+  const compilation *job = argument;
+  const cyxla_client *client = job->program->client;
+  if (job->serialized.data) {
+    CX_ARGUMENTS(Executable_DeserializeAndLoad, load, .client = client->handle,
+                 .serialized_executable = (const char *)job->serialized.data,
+                 .serialized_executable_size = job->serialized.size);
+    CX_TRY(CX_PJRT(client->plugin, Executable_DeserializeAndLoad, load));
+    job->program->loaded = load.loaded_executable;
+    return CYXLA_OK;
+  }
+  pjrt_Program source = {sizeof source,       NULL,   (const char *)job->stablehlo.data,
+                         job->stablehlo.size, "mlir", strlen("mlir")};
+  CX_ARGUMENTS(Client_Compile, compile, .client = client->handle, .program = &source,
+               .compile_options = (const char *)job->options.data,
+               .compile_options_size = job->options.size);
+  CX_TRY(CX_PJRT(client->plugin, Client_Compile, compile));
+  job->program->loaded = compile.executable;
+  return CYXLA_OK;
+}
+
+/* Compilers recurse deeply, so they get a stack of their own. */
+static cyxla_status compile(compilation job, cx_arena *arena) {
+  CX_TRY(add_device(&job.options, job.program->client->device_ids[job.program->device], arena));
+  cx_mapping stack;
+  CX_TRY(cx_map_stack(CX_COMPILE_STACK_SIZE, &stack));
+  cyxla_status status = cx_on_stack(stack, compile_here, &job);
+  cx_unmap(stack);
+  return status;
+}
+
+void cx_pjrt_program_close(void *argument) {
+  cx_pjrt_program *program = argument;
+  const cx_plugin *plugin = program->client->plugin;
+  if (!cx_plugin_is_inherited(plugin)) CX_DESTROY(plugin, LoadedExecutable, program->loaded);
+  cyxla_client_release(program->client);
+}
+
+/* Gives the executable a client and a device, and as yet nothing to run. */
+static cyxla_status open_program(const char *platform, const cyxla_options *options,
+                                 cyxla_executable *executable, cx_pjrt_program **out) {
+  cyxla_client *client = options->client;
+  if (!client) CX_TRY(cx_default_client(platform, &client));
+  CX_TRY(cx_plugin_check_process(client->plugin));
+  if (platform && strcmp(platform, client->info.platform))
+    return cx_fail(CYXLA_INVALID_ARGUMENT,
+                   "The program was lowered for %s, and the plugin %s is for %s. Use another "
+                   "plugin, or lower for this platform.",
+                   platform, client->info.path, client->info.platform);
+  if (options->device >= client->info.device_count)
+    return cx_fail(CYXLA_INVALID_ARGUMENT, "There is no device %zu: the %s client has %zu.",
+                   options->device, client->info.platform, client->info.device_count);
+  CX_NEW(*out, &executable->arena, 1);
+  **out = (cx_pjrt_program){.client = client, .device = options->device};
+  atomic_fetch_add(&client->references, 1);
+  executable->engine = &cx_pjrt_engine;
+  executable->program = *out;
+  return CYXLA_OK;
+}
+
+/* With no program, this only checks that there is a handler. */
+static cyxla_status use_target(cx_reader target, const char *platform, cx_pjrt_program *program) {
+  const cx_handler *handler;
+  CX_TRY(cx_handler_find(target, platform, &handler));
+  if (!program) return CYXLA_OK;
+  program->has_handlers = true;
+  program->needs_callers_stack |= !!(handler->flags & CYXLA_HANDLER_CALLERS_STACK);
+  return cx_client_register(program->client, handler);
+}
+
+static cyxla_status use_targets(cx_reader targets, const char *platform, cx_pjrt_program *program) {
+  while (targets.size) {
+    cx_reader target = cx_blob(&targets);
+    CX_VALID(!targets.bad, "its list of custom calls is cut short");
+    CX_TRY(use_target(target, platform, program));
+  }
+  return CYXLA_OK;
+}
+
+/* Reads the version that a function's StableHLO starts with. */
+static cyxla_status check_version(cx_reader *stablehlo, const cyxla_client_info *plugin) {
+  const int *newest = plugin->stablehlo_version;
+  int needed[3], order = 0;
+  for (int part = 0; part < 3; part++) {
+    needed[part] = (int)(cx_word(stablehlo) & 0xffffff);
+    if (!order) order = (needed[part] > newest[part]) - (needed[part] < newest[part]);
+  }
+  CX_VALID(!stablehlo->bad, "its StableHLO is cut short");
+  if (order <= 0 || !(newest[0] | newest[1] | newest[2])) return CYXLA_OK;
+  return cx_fail(CYXLA_UNSUPPORTED,
+                 "The program needs StableHLO %d.%d.%d, and the plugin %s reads up to %d.%d.%d. "
+                 "Use a newer plugin.",
+                 needed[0], needed[1], needed[2], plugin->path, newest[0], newest[1], newest[2]);
+}
+
+cyxla_status cx_pjrt_load(const cx_function_file *function, const cyxla_options *options,
+                          cyxla_executable *executable) {
+  char *platform;
+  CX_COPY(platform, &executable->arena, function->platform.data, function->platform.size);
+  CX_TRY(use_targets(function->targets, platform, NULL)); /* before the cost of opening a plugin */
+  compilation job = {NULL, function->stablehlo, function->compile_options,
+                     function->plugin_executable};
+  CX_TRY(open_program(platform, options, executable, &job.program));
+  CX_TRY(check_version(&job.stablehlo, &job.program->client->info));
+  job.stablehlo = cx_blob(&job.stablehlo);
+  CX_VALID(!job.stablehlo.bad, "its StableHLO is cut short");
+  CX_TRY(use_targets(function->targets, platform, job.program));
+  return compile(job, &executable->arena);
+}
+
+/* Text and bytecode both spell their targets out, so a search finds the handlers that they need. */
+static cyxla_status use_named_targets(cx_reader code, const cx_handler *handler,
+                                      cx_pjrt_program *program) {
+  const char *platform = program->client->info.platform;
+  for (; handler; handler = handler->next) {
+    cx_reader target = {(const uint8_t *)handler->target, strlen(handler->target), false};
+    if (!strcmp(handler->platform, platform) &&
+        memmem(code.data, code.size, target.data, target.size))
+      CX_TRY(use_target(target, platform, program));
+  }
+  return CYXLA_OK;
+}
+
+static cyxla_status compile_source(cx_reader code, const cyxla_spec *inputs, size_t input_count,
+                                   const cyxla_options *options, cyxla_executable *executable) {
+  cx_signature *signature = &executable->signature;
+  CX_NEW(signature->specs, &executable->arena, input_count);
+  for (; signature->input_count < input_count; signature->input_count++) {
+    cyxla_spec spec;
+    const char *given = (const char *)inputs + signature->input_count * inputs->struct_size;
+    CX_TRY(cx_read_struct("cyxla_spec", given, &spec, sizeof spec));
+    CX_REQUIRE(spec.shape || !spec.rank);
+    if (!spec.name) spec.name = "input";
+    CX_TRY(cx_spec_make(spec.dtype, spec.rank, spec.shape,
+                        (cx_reader){(const uint8_t *)spec.name, strlen(spec.name), false},
+                        &executable->arena, &signature->specs[signature->input_count]));
+  }
+  compilation job = {.stablehlo = code};
+  CX_TRY(open_program(NULL, options, executable, &job.program));
+  CX_TRY(use_named_targets(code, cx_registered_handlers(), job.program));
+  CX_TRY(use_named_targets(code, cx_lapack_targets(), job.program));
+  CX_TRY(compile(job, &executable->arena));
+  return cx_pjrt_outputs(job.program, &executable->arena, signature);
+}
+
+cyxla_status cyxla_compile(const void *stablehlo, size_t size, const cyxla_spec *inputs,
+                           size_t input_count, const cyxla_options *options,
+                           cyxla_executable **out) {
+  CX_REQUIRE(out);
+  *out = NULL;
+  CX_REQUIRE(stablehlo);
+  CX_REQUIRE(inputs || !input_count);
+  cyxla_options settings;
+  CX_TRY(cx_read_struct("cyxla_options", options, &settings, sizeof settings));
+  if (settings.engine != CYXLA_ENGINE_AUTO && settings.engine != CYXLA_ENGINE_PJRT)
+    return cx_fail(CYXLA_INVALID_ARGUMENT,
+                   "cyxla_compile has only the pjrt engine. Make plans with `cyxla compile`.");
+  cyxla_executable *executable;
+  CX_TRY(cx_executable_create(&executable));
+  cyxla_status status = compile_source((cx_reader){stablehlo, size, false}, inputs, input_count,
+                                       &settings, executable);
+  if (status == CYXLA_OK)
+    *out = executable;
+  else
+    cyxla_executable_release(executable);
+  return status;
+}

@@ -1,0 +1,79 @@
+#include "signature.h"
+
+static const struct {
+  char name[11];
+  uint8_t size, pjrt;
+} dtypes[] = {
+    [CYXLA_BOOL] = {"bool", 1, 1},
+    [CYXLA_INT8] = {"int8", 1, 2},
+    [CYXLA_INT16] = {"int16", 2, 3},
+    [CYXLA_INT32] = {"int32", 4, 4},
+    [CYXLA_INT64] = {"int64", 8, 5},
+    [CYXLA_UINT8] = {"uint8", 1, 6},
+    [CYXLA_UINT16] = {"uint16", 2, 7},
+    [CYXLA_UINT32] = {"uint32", 4, 8},
+    [CYXLA_UINT64] = {"uint64", 8, 9},
+    [CYXLA_FLOAT16] = {"float16", 2, 10},
+    [CYXLA_BFLOAT16] = {"bfloat16", 2, 13},
+    [CYXLA_FLOAT32] = {"float32", 4, 11},
+    [CYXLA_FLOAT64] = {"float64", 8, 12},
+    [CYXLA_COMPLEX64] = {"complex64", 8, 14},
+    [CYXLA_COMPLEX128] = {"complex128", 16, 15},
+};
+
+size_t cyxla_dtype_size(cyxla_dtype dtype) {
+  return (size_t)dtype < CX_COUNT(dtypes) ? dtypes[dtype].size : 0;
+}
+
+const char *cyxla_dtype_name(cyxla_dtype dtype) {
+  return cyxla_dtype_size(dtype) ? dtypes[dtype].name : NULL;
+}
+
+int cx_dtype_to_pjrt(cyxla_dtype dtype) { return dtypes[dtype].pjrt; }
+
+cyxla_dtype cx_dtype_from_pjrt(int type) {
+  for (cyxla_dtype dtype = 1; dtype < (int)CX_COUNT(dtypes); dtype++)
+    if (dtypes[dtype].pjrt == type) return dtype;
+  return 0;
+}
+
+cyxla_status cx_spec_make(cyxla_dtype dtype, size_t rank, const void *shape, cx_reader name,
+                          cx_arena *arena, cyxla_spec *out) {
+  *out = (cyxla_spec){sizeof *out, .dtype = dtype, .rank = rank, .bytes = cyxla_dtype_size(dtype)};
+  CX_COPY(out->name, arena, name.data, name.size);
+  if (!out->bytes)
+    return cx_fail(CYXLA_UNSUPPORTED, "'%s' has an element type that libcyxla %s lacks.", out->name,
+                   CYXLA_VERSION);
+  if (rank > CX_MAX_RANK)
+    return cx_fail(CYXLA_UNSUPPORTED, "'%s' has %zu axes; the limit is %d.", out->name, rank,
+                   CX_MAX_RANK);
+  CX_COPY(out->shape, arena, shape, rank * sizeof *out->shape);
+  bool empty = false;
+  for (size_t axis = 0; axis < rank; axis++) {
+    if (out->shape[axis] == 0)
+      empty = true;
+    else if (__builtin_mul_overflow(out->bytes, out->shape[axis], &out->bytes) ||
+             out->bytes > CX_MAX_BYTES)
+      return cx_fail(CYXLA_UNSUPPORTED, "'%s' has a negative length or exceeds the limit of 1 TiB.",
+                     out->name);
+  }
+  if (empty) out->bytes = 0;
+  return CYXLA_OK;
+}
+
+cyxla_status cx_signature_read(cx_reader reader, cx_arena *arena, cx_signature *out) {
+  out->input_count = cx_count(&reader, 3);
+  out->output_count = cx_count(&reader, 3);
+  size_t count = out->input_count + out->output_count;
+  CX_NEW(out->specs, arena, count);
+  for (size_t index = 0; index < count && !reader.bad; index++) {
+    cx_reader name = cx_blob(&reader);
+    uint64_t dtype = cx_word(&reader);
+    cx_reader shape = cx_blob(&reader);
+    CX_VALID(!reader.bad && shape.size % 8 == 0, "its signature is cut short");
+    CX_TRY(cx_spec_make(dtype < 256 ? (int)dtype : 0, shape.size / 8, shape.data, name, arena,
+                        &out->specs[index]));
+  }
+  CX_VALID(!reader.bad && !reader.size, "its signature has the wrong length");
+  return CYXLA_OK;
+}
