@@ -1,15 +1,60 @@
 """Which of the direct engine's code generators makes a program's plan."""
 
+import functools
+from dataclasses import replace
+
+from cyxla.direct.estimate import kernel_cycles
 from cyxla.direct.kernels import generator as kernels
 from cyxla.direct.plan import Generated
+from cyxla.direct.unrolled import generator as unrolled
 from cyxla.errors import Unsupported
 from cyxla.program.lowered import LoweredProgram
+
+#: A plugin's threads can beat one thread of better code only on passes this long and this slow.
+_THREADED_LANES = 1 << 17
+_THREADED_CYCLES = 2_000_000
 
 
 def generate(
     program: LoweredProgram, *, generator: str, structural_zeros: bool, target: str | None
 ) -> Generated:
     """A plan from the generator that is asked for, or from the better one for "auto"."""
+    if generator == "kernels":
+        return kernels.generate(program, target=target)
+    draft = functools.partial(
+        unrolled.draft, program, structural_zeros=structural_zeros, target=target
+    )
     if generator == "unrolled":
-        raise Unsupported("only the kernels generator exists")
-    return kernels.generate(program, target=target)
+        return draft(limits=unrolled.WIDE_LIMITS).finish("it was asked for")
+    if target is not None:
+        try:
+            return draft(limits=unrolled.WIDE_LIMITS).finish(f"only it can compile for {target}")
+        except Unsupported as refusal:
+            raise Unsupported(
+                f"jaxlib compiles only for the host, and it cannot be unrolled: {refusal}"
+            ) from refusal
+    try:
+        drafted = draft(limits=unrolled.USUAL_LIMITS)
+    except Unsupported as refusal:
+        return _kernels(program, str(refusal))
+    return _faster(program, drafted)
+
+
+def _kernels(program: LoweredProgram, why_not_unrolled: str) -> Generated:
+    generated = kernels.generate(program)
+    return replace(
+        generated, explanation=f"{generated.explanation}\nnot unrolled: {why_not_unrolled}"
+    )
+
+
+def _faster(program: LoweredProgram, draft: unrolled.Draft) -> Generated:
+    ours, theirs = draft.costs.cycles, kernel_cycles(draft.main)
+    estimates = f"about {ours:,.0f} cycles unrolled, against {theirs:,.0f} on XLA's kernels"
+    if theirs < ours:
+        try:
+            return _kernels(program, estimates)
+        except Unsupported as refusal:
+            return draft.finish(f"XLA's kernels cannot be used: {refusal}")
+    is_wide = max(draft.costs.passes, default=0) >= _THREADED_LANES and not draft.costs.loops
+    gains = is_wide and ours > _THREADED_CYCLES and theirs < 2 * ours
+    return replace(draft.finish(estimates), gains_from_threads=gains)

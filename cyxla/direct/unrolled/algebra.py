@@ -1,0 +1,232 @@
+"""The evaluator's domain of expression nodes, which simplifies as it builds."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from cyxla.direct.unrolled.expansions import EXPANSIONS
+from cyxla.direct.unrolled.folding import bounds_of, fold, result_bounds
+from cyxla.direct.unrolled.memory import Memory
+from cyxla.direct.unrolled.nodes import Graph, Node
+from cyxla.errors import Unsupported
+from cyxla.program.evaluator.operations import BOOL, INDEX, DType
+
+_COMMUTATIVE = frozenset({"add", "multiply", "maximum", "minimum", "and", "or", "xor", "eq", "ne"})
+
+#: Up to this many candidates, selects are faster than a look-up in memory.
+_MOST_SELECTS = 3
+
+
+class Algebra:
+    """Builds nodes that compute what IEEE arithmetic would, up to rounding.
+
+    With `structural_zeros`, a constant zero also annihilates products and vanishes from sums.
+    """
+
+    def __init__(self, graph: Graph, structural_zeros: bool) -> None:
+        self.graph = graph
+        self.memory = Memory(graph)
+        self.structural_zeros = structural_zeros
+        self._rules: dict[str, Callable[..., Node | None]] = {
+            "add": self._add,
+            "subtract": self._subtract,
+            "multiply": self._multiply,
+            "divide": self._divide,
+            "negate": lambda _, x: x.operands[0] if x.op == "negate" else None,
+            "select": self._select,
+            "convert": self._convert,
+            "bitcast_convert": lambda t, x: x if x.dtype == t else None,
+            "and": lambda t, x, y: self._logic(t, x, y, absorbing=False),
+            "or": lambda t, x, y: self._logic(t, x, y, absorbing=True),
+            "maximum": lambda _, x, y: self._ordered(x, y)[1],
+            "minimum": lambda _, x, y: self._ordered(x, y)[0],
+            "lt": lambda _, x, y: self._decided(x, y, 1),
+            "le": lambda _, x, y: self._decided(x, y, 0),
+            "eq": self._equal,
+        }
+
+    def constant(self, value: np.generic) -> Node:
+        """The node of a literal."""
+        return self.graph.constant(value)
+
+    def number(self, value: float, dtype: DType) -> Node:
+        """The node of a Python number."""
+        return self.graph.constant(dtype.type(value))
+
+    def known(self, element: Node) -> Any:
+        """The value of a constant, or None."""
+        return element.value
+
+    def apply(self, name: str, dtype: DType, *operands: Node) -> Node:
+        """An elementwise operation."""
+        expansion = EXPANSIONS.get((name, operands[0].dtype.kind))
+        if expansion is not None:
+            return expansion(self, dtype, *operands)
+        return self.primitive(name, dtype, *operands)
+
+    def primitive(self, name: str, dtype: DType, *operands: Node) -> Node:
+        """An operation that has an instruction or a function of its own."""
+        if name == "power" and dtype.kind != "f":
+            raise Unsupported("it raises integers to a power")
+        if all(operand.value is not None for operand in operands):
+            return self.constant(fold(name, dtype, *(operand.value for operand in operands)))
+        if name in _COMMUTATIVE:
+            x, y = operands
+            if x.value is not None or (y.value is None and y.serial < x.serial):
+                operands = y, x  # a constant comes last
+        if (rule := self._rules.get(name)) and (simpler := rule(dtype, *operands)):
+            return simpler
+        lanes = max(operand.lanes for operand in operands)
+        if lanes:
+            rows = [self.memory.known_row(operand) for operand in operands]
+            if all(row is not None for row in rows):
+                return self.memory.constant_row(fold(name, dtype, *rows))
+            operands = self.memory.hoisted(operands)
+        node = self.graph.node(name, dtype, operands, None, lanes)
+        if dtype.kind in "iu":
+            node.bounds = result_bounds(name, dtype, operands)
+        return node
+
+    def pick(self, index: Node, candidates: Sequence[Node]) -> Node:
+        """The candidate at `index`."""
+        if len(candidates) > _MOST_SELECTS and not any(node.lanes for node in candidates):
+            return self.memory.take(self.memory.row(candidates), 0, 0, index.lanes, index)
+        chosen = candidates[-1]
+        for position in reversed(range(len(candidates) - 1)):
+            is_here = self.apply("le", BOOL, index, self.number(position, INDEX))
+            chosen = self.apply("select", chosen.dtype, is_here, candidates[position], chosen)
+        return chosen
+
+    def reduce(self, name: str, node: Node, lanes: int) -> Node:
+        """An associative operation across all lanes."""
+        if node.dtype == BOOL:
+            name = {"add": "or", "maximum": "or", "multiply": "and", "minimum": "and"}.get(
+                name, name
+            )
+        if not node.lanes and (name not in ("add", "multiply", "xor") or node.value == 0):
+            return node
+        return self.graph.node("reduce", node.dtype, (node,), (name, lanes))
+
+    def _drops(self, zero: Node, negative: bool) -> bool:
+        """Whether `zero` is a zero that may be ignored: exactly so if it has the given sign."""
+        if zero.value is None or zero.value != 0:
+            return False
+        is_exact = zero.dtype.kind != "f" or np.signbit(zero.value) == negative
+        return self.structural_zeros or bool(is_exact)
+
+    def _add(self, t: DType, x: Node, y: Node) -> Node | None:
+        if self._drops(y, negative=True):
+            return x
+        if y.op == "negate":
+            return self.primitive("subtract", t, x, y.operands[0])
+        return self.primitive("subtract", t, y, x.operands[0]) if x.op == "negate" else None
+
+    def _subtract(self, t: DType, x: Node, y: Node) -> Node | None:
+        if self._drops(y, negative=False):
+            return x
+        if t.kind == "f" and self._drops(x, negative=True):
+            return self.primitive("negate", t, y)
+        return self.primitive("add", t, x, y.operands[0]) if y.op == "negate" else None
+
+    def _without_negation(self, name: str, t: DType, x: Node, y: Node) -> Node | None:
+        """Moves a sign out of a product or quotient, so that more of them are shared."""
+        if x.op == "negate":
+            return self.primitive("negate", t, self.primitive(name, t, x.operands[0], y))
+        if y.op == "negate":
+            return self.primitive("negate", t, self.primitive(name, t, x, y.operands[0]))
+        return None
+
+    def _multiply(self, t: DType, x: Node, y: Node) -> Node | None:
+        if y.value is not None:
+            if y.value == 1:
+                return x
+            if y.value == 0 and (self.structural_zeros or t.kind != "f"):
+                return self.number(0, t)
+            if y.value == -1 and t.kind == "f":
+                return self.primitive("negate", t, x)
+            if x.op == "multiply" and t.kind == "f" and _regroups(x.operands[1].value, y.value):
+                factor = self.constant(x.operands[1].value * y.value)
+                return self.primitive("multiply", t, x.operands[0], factor)
+        if x is y and x.op == "subtract":  # the distance from a to b is that from b to a
+            mirrored = self.graph.find("subtract", t, x.operands[::-1], x.lanes)
+            return mirrored and self.graph.find("multiply", t, (mirrored, mirrored), x.lanes)
+        return self._without_negation("multiply", t, x, y)
+
+    def _divide(self, t: DType, x: Node, y: Node) -> Node | None:
+        if t.kind != "f":
+            return None
+        if self.structural_zeros and x.value == 0:
+            return self.number(0, t)
+        if y.value is not None and _is_normal(1 / y.value):  # as XLA does
+            return self.primitive("multiply", t, x, self.constant(1 / y.value))
+        return self._without_negation("divide", t, x, y)
+
+    def _select(self, t: DType, condition: Node, x: Node, y: Node) -> Node | None:
+        if condition.value is not None:
+            return x if condition.value else y
+        if t == BOOL and x.value is not None:
+            if x.value:
+                return self.primitive("or", t, condition, y)
+            return self.primitive("and", t, self.apply("not", t, condition), y)
+        return x if x is y else None
+
+    def _convert(self, t: DType, x: Node) -> Node | None:
+        if x.dtype == t:
+            return x
+        return self.primitive("ne", t, x, self.number(0, x.dtype)) if t == BOOL else None
+
+    def _logic(self, t: DType, x: Node, y: Node, absorbing: bool) -> Node | None:
+        if t == BOOL and y.value is not None:
+            return y if y.value == absorbing else x
+        return x if x is y else None
+
+    def _ordered(self, x: Node, y: Node) -> tuple[Node | None, Node | None]:
+        if x is y or (x.dtype.kind != "f" and bounds_of(x)[1] <= bounds_of(y)[0]):
+            return x, y
+        return (
+            (y, x) if x.dtype.kind != "f" and bounds_of(y)[1] <= bounds_of(x)[0] else (None, None)
+        )
+
+    def _decided(self, x: Node, y: Node, gap: int) -> Node | None:
+        """Whether ``x < y`` for a `gap` of 1, or ``x <= y`` for 0, if their ranges tell."""
+        if x.dtype.kind == "f":  # a zero is never chosen as a pivot
+            return self.number(False, BOOL) if gap and x.op == "abs" and y.value == 0 else None
+        (x_low, x_high), (y_low, y_high) = bounds_of(x), bounds_of(y)
+        if x_high + gap <= y_low or x_low + gap > y_high:
+            return self.number(x_high + gap <= y_low, BOOL)
+        return None
+
+    def _equal(self, t: DType, x: Node, y: Node) -> Node | None:
+        if x.dtype.kind == "f":
+            return None
+        (x_low, x_high), (y_low, y_high) = bounds_of(x), bounds_of(y)
+        if x is y or x_high < y_low or y_high < x_low:
+            return self.number(x is y, t)
+        if y.value is None:
+            return None
+        # A status or a pivot is a chain of selects among constants: test the conditions instead.
+        chain = []
+        while x.op == "select" and x.operands[1].value is not None:
+            chain.append(x)
+            x = x.operands[2]
+        if not chain or x.value is None:
+            return None
+        test = self.number(x.value == y.value, t)
+        for condition, choice, _ in (link.operands for link in reversed(chain)):
+            test = self.primitive(
+                "select", t, condition, self.number(choice.value == y.value, t), test
+            )
+        return test
+
+
+def _is_normal(value: Any) -> bool:
+    limits = np.finfo(value.dtype)
+    return bool(limits.tiny <= abs(value) <= limits.max)
+
+
+def _regroups(inner: Any, outer: Any) -> bool:
+    """Whether ``(x * inner) * outer`` overflows and underflows as ``x * (inner * outer)`` does."""
+    return (
+        inner is not None and (abs(inner) >= 1) == (abs(outer) >= 1) and _is_normal(inner * outer)
+    )

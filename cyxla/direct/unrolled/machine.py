@@ -1,0 +1,75 @@
+"""Compiles LLVM IR to a relocatable object for this CPU or for a baseline."""
+
+import functools
+import platform
+import threading
+from dataclasses import dataclass
+from typing import Any
+
+from cyxla import _runtime
+from cyxla.direct import targets
+from cyxla.errors import Unsupported
+
+#: For each architecture, its triple and its plainest CPU.
+_ARCHITECTURES = {
+    "x86_64": ("x86_64-unknown-linux-gnu", "x86-64"),
+    "aarch64": ("aarch64-unknown-linux-gnu", "generic"),
+}
+
+_LLVM_LOCK = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What code is generated for. `tuning` is the CPU whose timings order the instructions."""
+
+    triple: str
+    cpu: str
+    features: tuple[str, ...]
+    tuning: str
+
+    @property
+    def vector_size(self) -> int:
+        """The bytes in a vector register."""
+        return 64 if "avx512f" in self.features else 32 if "avx2" in self.features else 16
+
+    def compile(self, text: str) -> bytes:
+        """The object file for a module. The graph is already simplified, so no passes run."""
+        llvm = _llvm()
+        with _LLVM_LOCK:
+            module = llvm.parse_assembly(text, llvm.create_context())
+            module.triple = self.triple
+            module.verify()
+            machine = llvm.Target.from_triple(self.triple).create_target_machine(
+                cpu=self.cpu,
+                features=",".join(f"+{feature}" for feature in self.features),
+                opt=2,
+                reloc="pic",
+                codemodel="small",
+            )
+            return bytes(machine.emit_object(module))
+
+
+@functools.cache
+def _llvm() -> Any:
+    from llvmlite import binding  # takes a while, and most refusals come before it is needed
+
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    return binding
+
+
+@functools.cache
+def find_machine(target: str | None) -> Machine:
+    """The machine for a baseline such as ``x86-64-v3``, or for this CPU if `target` is None.
+
+    Code for this CPU keeps to the newest baseline that it has, so a file runs on its peers too.
+    """
+    if platform.machine() not in _ARCHITECTURES:
+        raise Unsupported(f"it has no instructions for {platform.machine()}")
+    triple, cpu = _ARCHITECTURES[platform.machine()]
+    if target is not None:
+        return Machine(triple, cpu, targets.baseline_features(target), "generic")
+    oldest, *newer = map(targets.baseline_features, targets.BASELINES[platform.machine()])
+    usable = [oldest, *(features for features in newer if all(map(_runtime.cpu_has, features)))]
+    return Machine(triple, cpu, usable[-1], _llvm().get_host_cpu_name())

@@ -1,0 +1,113 @@
+"""Unrolls a program with several choices of lanes, and keeps the form that should be fastest."""
+
+import math
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from cyxla.direct.unrolled.algebra import Algebra
+from cyxla.direct.unrolled.costs import Costs, measure
+from cyxla.direct.unrolled.lanes import Lanes
+from cyxla.direct.unrolled.nodes import Graph
+from cyxla.direct.unrolled.schedule import Step, schedule
+from cyxla.direct.unrolled.tensors import LaneRule
+from cyxla.direct.unrolled.unroller import Unroller
+from cyxla.errors import Unsupported
+from cyxla.program.evaluator import Operation, Region
+from cyxla.program.evaluator.operations import ELEMENTWISE
+
+_SHORTEST_LANES = 16
+#: Unrolling an axis below this length may still pay, by exposing zeros and avoiding memory.
+_ALWAYS_LANES = 65
+#: A short axis is tried as lanes if the program is full of it. It must then promise a clear gain,
+#: since the estimate does not see how little of a short pass overlaps with the code around it.
+_FEWEST_LANES = 4
+_SHORT_LANES_HANDICAP = 1.5
+#: Among near equals the first form is kept, which has the least code.
+_HANDICAP = 1.03
+#: A form that has made this many nodes for each cycle of the best one will not beat it.
+_NODES_PER_CYCLE = 5
+
+
+class Limits(NamedTuple):
+    """When to give up on one form."""
+
+    elements: int  #: touched by the evaluator
+    nodes: int  #: made, including those that turn out not to be needed
+    instructions: int  #: handed to LLVM
+
+
+class Unrolled(NamedTuple):
+    """A program in the form that is ready to be emitted."""
+
+    steps: list[Step]
+    costs: Costs
+
+
+def unroll(main: Region, structural_zeros: bool, vector_size: int, limits: Limits) -> Unrolled:
+    """The form of `main` with the least estimated time. Raises `Unsupported` if none fits."""
+    if (rows := sum(map(_rows, main.walk()))) > limits.nodes:
+        raise Unsupported(f"even in vector lanes it has about {rows:,} operations")
+    best: Unrolled | None = None
+    refusals = []
+    for rule in _rules(main):
+        if best is not None:
+            nodes = 1000 + int(_NODES_PER_CYCLE * best.costs.cycles)
+            limits = limits._replace(nodes=min(limits.nodes, nodes))
+        try:
+            form = _form(
+                main, Algebra(Graph(limits.nodes), structural_zeros), rule, vector_size, limits
+            )
+        except Unsupported as refusal:
+            refusals.append(refusal)
+            continue
+        handicap = (
+            _SHORT_LANES_HANDICAP if rule.batch and rule.batch < _SHORTEST_LANES else _HANDICAP
+        )
+        if best is None or form.costs.cycles * handicap < best.costs.cycles:
+            best = form
+    if best is None:
+        raise refusals[0]
+    return best
+
+
+def _form(
+    main: Region, algebra: Algebra, rule: LaneRule, vector_size: int, limits: Limits
+) -> Unrolled:
+    effects = Unroller(Lanes(algebra, rule, limits.elements)).effects(main)
+    steps = schedule(algebra.memory, algebra.graph.root, effects)
+    costs = measure(steps, vector_size)
+    if costs.instructions > limits.instructions:
+        raise Unsupported(f"it unrolls to more than {limits.instructions:,} instructions")
+    return Unrolled(steps, costs)
+
+
+def _rows(op: Operation) -> int:
+    """Roughly the nodes that `op` makes with its longest axis as lanes, from its shapes alone."""
+    shape = op.results[0].shape
+    if op.name == "dot_general":
+        shape += tuple(op.operands[0].shape[k] for k in op.axes("lhs_contracting_dimensions"))
+    elif op.name.startswith("lapack_"):
+        return math.prod(shape[-2:]) * op.operands[0].shape[-1] // 3
+    elif op.name not in ELEMENTWISE:
+        return 0
+    return math.prod(sorted(shape)[:-1]) // 4  # many will be zeros, or equal
+
+
+def _rules(main: Region) -> Iterator[LaneRule]:
+    """The choices of lanes that are worth a try, the likeliest first."""
+    values = [*main.arguments, *(result for op in main.walk() for result in op.results)]
+    shapes = Counter(tuple(sorted(value.shape)) for value in values if value.shape)
+    lengths = Counter(n for shape in shapes.elements() for n in set(shape) if n >= _FEWEST_LANES)
+    crossed = [shape for shape in shapes if len(shape) > 1 and shape[-2] >= _SHORTEST_LANES]
+    commonest = next((n for n, _ in lengths.most_common(1)), 0)
+    yield LaneRule(_SHORTEST_LANES)
+    if any(commonest in shape[:-1] and commonest != shape[-1] for shape in crossed):
+        yield LaneRule(_ALWAYS_LANES, commonest)  # a batch is in nearly every shape
+    if any(_SHORTEST_LANES <= n < _ALWAYS_LANES for n in lengths):
+        yield LaneRule(_ALWAYS_LANES)
+    if any(shape[-2] >= _ALWAYS_LANES for shape in crossed):  # a Jacobian may be mostly zeros
+        yield LaneRule(sys.maxsize)
+    if _FEWEST_LANES <= commonest < _SHORTEST_LANES:
+        yield LaneRule(_SHORTEST_LANES, commonest)
