@@ -1,0 +1,121 @@
+"""`cx.sparse_jacobian` and `cx.sparse_hessian`: choose a mode, find the pattern, colour it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from scipy import sparse
+
+from cyxla.errors import ArgumentError, LoweringError
+from cyxla.sparse import coloring, given, modes
+from cyxla.sparse.derivative import SparseDerivative
+from cyxla.sparse.modes import Flat, Leaves, Model
+
+
+class _Mode(NamedTuple):
+    name: str
+    gradient: Callable[[Flat], Flat] | None  #: for a Hessian, how the first derivative is taken
+    is_reverse: bool
+
+    def of(self, function: Flat) -> Flat:
+        return self.gradient(function) if self.gradient else function
+
+
+_FORWARD, _REVERSE = _Mode("forward", None, False), _Mode("reverse", None, True)
+_SECOND_ORDER = (
+    _Mode("forward over reverse", modes.reverse_gradient, False),
+    _Mode("reverse over reverse", modes.reverse_gradient, True),
+    _Mode("forward over forward", modes.forward_gradient, False),
+)
+
+
+def _first_mode(model: Model, flat: Flat, candidates: Sequence[_Mode]) -> tuple[_Mode, bytes]:
+    """The first mode that JAX has for the function, and the StableHLO of a product in it."""
+    failures = []
+    for mode in candidates:
+        try:
+            return mode, modes.lowered(mode.of(flat), mode.is_reverse, *model.split(model.types))
+        except (TypeError, ValueError, NotImplementedError) as error:
+            failures.append((mode.name, error))
+    reasons = "".join(f"\n  {name}: {error}" for name, error in failures)
+    raise LoweringError(
+        f"JAX cannot differentiate {model.name} in any mode:{reasons}\n"
+        "Give the part that it names a jax.custom_jvp."
+    ) from failures[0][1]
+
+
+def _pattern(
+    model: Model, flat: Flat, candidates: Sequence[_Mode], results: Leaves, pattern: Any
+) -> tuple[_Mode, Any]:
+    x, others = model.split(model.types)
+    mode, bytecode = _first_mode(model, flat, candidates)
+    if pattern is not None:
+        return mode, given.matrix_of(pattern, (modes.size_of(results), modes.size_of(x)))
+    return mode, modes.detected(bytecode, mode.is_reverse, x, others, results)
+
+
+def sparse_jacobian(
+    function: Callable[..., Any], x: Any, *args: Any, pattern: Any = None
+) -> SparseDerivative:
+    """The Jacobian of `function(x, *args)` with respect to `x`, as a pattern and its nonzeros.
+
+    The pattern holds for all values of `x` and `args`. Rows and columns count the elements of the
+    result and of `x`, raveled in pytree order.
+
+    Args:
+        function: A JAX function, which may return a pytree.
+        x: An array of floats, a `jax.ShapeDtypeStruct`, or a pytree of them. A float64 `x` gives
+            float64 derivatives, whatever JAX's x64 setting.
+        *args: Examples of further arguments, which are not differentiated.
+        pattern: Replaces detection: `(rows, cols)`, a boolean array or a SciPy sparse matrix.
+            It is refused if it lacks an entry that is nonzero at the example.
+    """
+    model = Model(function, x, args)
+    with jax.enable_x64(model.is_wide):
+        flat = jax.jit(model.flat)
+        results = jax.eval_shape(flat, *model.split(model.types))
+        mode, matrix = _pattern(model, flat, (_FORWARD, _REVERSE), results, pattern)
+        matrix.sort_indices()
+        compression = coloring.general(matrix, forward=not mode.is_reverse, reverse=True)
+        if mode is _FORWARD and any(sweep.is_reverse for sweep in compression.sweeps):
+            try:
+                _first_mode(model, flat, [_REVERSE])
+            except LoweringError:
+                compression = coloring.general(matrix, forward=True, reverse=False)
+        entries = coloring.coordinates(matrix)
+        derivative = SparseDerivative(model, None, matrix.shape, entries, compression)
+        if pattern is not None:
+            given.verify(derivative, model, flat, mode.is_reverse, jax.tree.leaves((x, *args)))
+    return derivative
+
+
+def sparse_hessian(
+    function: Callable[..., Any], x: Any, *args: Any, pattern: Any = None
+) -> SparseDerivative:
+    """The lower triangle of the Hessian of a scalar function, which is taken to be symmetric.
+
+    The arguments are those of `sparse_jacobian`. A `pattern` may give either triangle, or both.
+    """
+    model = Model(function, x, args)
+    with jax.enable_x64(model.is_wide):
+        flat = jax.jit(model.flat)
+        variables, others = model.split(model.types)
+        results = jax.eval_shape(flat, variables, others)
+        if [y.size for y in results] != [1] or jnp.iscomplexobj(results[0]):
+            found = ", ".join(f"{y.dtype}{list(y.shape)}" for y in results) or "nothing"
+            raise ArgumentError(
+                f"A Hessian needs one real number, but {model.name} returns {found}. For a "
+                "Lagrangian, take the multipliers as a further argument and return the sum."
+            )
+        mode, matrix = _pattern(model, flat, _SECOND_ORDER, variables, pattern)
+        full = (matrix + matrix.T).tocsr()
+        lower = sparse.tril(full, format="csr")
+        lower.sort_indices()
+        entries = coloring.coordinates(lower)
+        compression = coloring.symmetric(full, *entries, is_reverse=mode.is_reverse)
+        derivative = SparseDerivative(model, mode.gradient, full.shape, entries, compression)
+        if pattern is not None:
+            examples = jax.tree.leaves((x, *args))
+            given.verify(derivative, model, mode.of(flat), mode.is_reverse, examples)
+    return derivative

@@ -1,0 +1,112 @@
+"""Elementwise operations: constants are folded, zeros absorb, and dependencies unite."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from cyxla.direct.unrolled.folding import fold
+from cyxla.program.evaluator import Operation
+from cyxla.program.evaluator.operations import BOOL, COMPARISONS, ELEMENTWISE, DType, compact
+from cyxla.sparse.graph import NUMBER, UNKNOWN, ZERO, Graph
+from cyxla.sparse.reader import OPAQUE
+from cyxla.sparse.tensors import Tensor, either, fixed, moved
+
+#: The operands whose zeros make the result zero.
+_ABSORBING = {"multiply": (0, 1), "and": (0, 1), "divide": (0,)}
+
+#: Operations that give zero where all their operands are zero.
+_HOMOGENEOUS = frozenset(
+    {"add", "subtract", "multiply", "negate", "convert"}
+    | {f"opaque {name}" for name in ("real", "imag", "complex", "reduce_precision")}
+)
+
+#: What the scalar generator expands into other operations before it folds.
+_COMPOSITES: dict[str, Callable[..., Any]] = {
+    "gt": np.greater,
+    "ge": np.greater_equal,
+    "not": np.invert,
+    "sign": np.sign,
+    "is_finite": np.isfinite,
+    "clamp": lambda low, x, high: np.minimum(np.maximum(x, low), high),
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "logistic": lambda x: 1 / (1 + np.exp(-x)),
+}
+
+
+def _total_order(x: Any) -> Any:
+    bits = x.view(f"i{x.dtype.itemsize}")
+    return np.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
+
+
+def compute(name: str, dtype: DType, *values: Any) -> Any:
+    """One of the `ELEMENTWISE` operations on NumPy arrays or scalars."""
+    if name.removeprefix("total_") in COMPARISONS and name not in COMPARISONS:
+        return compute(name.removeprefix("total_"), BOOL, *map(_total_order, values))
+    if name in _COMPOSITES:
+        return _COMPOSITES[name](*values)
+    return fold(name, dtype, *values)
+
+
+def _is_foldable(op: Operation, operands: Sequence[Tensor]) -> bool:
+    if op.name not in ELEMENTWISE or any(v.dtype == OPAQUE for v in (*op.operands, *op.results)):
+        return False
+    if op.name in ("divide", "remainder", "power") and op.results[0].dtype.kind != "f":
+        right = operands[1].numbers(op.results[0].dtype)  # XLA and NumPy differ on the rest
+        return bool((compact(right) > 0).all())
+    return True
+
+
+def _select(graph: Graph, flags: Tensor, yes: Tensor, no: Tensor) -> Tensor:
+    if flags.low == flags.high <= NUMBER:
+        return yes if flags.high else no
+    if flags.low > NUMBER:
+        return either(graph, yes, no)
+    first = moved(lambda a, b: np.where(flags.nodes == ZERO, b, a), yes, no)
+    if flags.is_fixed:
+        return first
+    return either(graph, first, moved(lambda a, b: np.where(flags.nodes == NUMBER, a, b), yes, no))
+
+
+def _unchanged(name: str, operands: Sequence[Tensor]) -> Tensor | None:
+    """An operand that says all there is to know of the result, as most do in a derivative."""
+    if name in ("negate", "convert") and operands[0].values is None:
+        return operands[0]
+    for position in _ABSORBING.get(name, ()):
+        kept, factor = operands[position], operands[1 - position]
+        if kept.values is None and factor.low >= NUMBER and factor.high <= UNKNOWN:
+            return kept
+    return None
+
+
+def elementwise(graph: Graph, op: Operation, operands: Sequence[Tensor]) -> list[Tensor]:
+    """The rule for every operation whose elements depend on those at the same position."""
+    (result,) = op.results
+    if op.name == "select":
+        return [_select(graph, *operands)]
+    if (same := _unchanged(op.name, operands)) is not None:
+        return [same]
+    shrink = compact if result.size > 32 else np.asarray
+    nodes = functools.reduce(graph.union, (shrink(x.nodes) for x in operands))
+    if all(x.low > NUMBER for x in operands):
+        return [Tensor(nodes).spread(result.shape)]
+    values = None
+    if op.name not in _HOMOGENEOUS or any(x.values is not None for x in operands):
+        if all(x.low <= NUMBER for x in operands) and _is_foldable(op, operands):
+            pairs = zip(operands, op.operands, strict=True)
+            values = compute(op.name, result.dtype, *(shrink(x.numbers(v.dtype)) for x, v in pairs))
+            if all(x.is_fixed for x in operands):
+                return [fixed(values).spread(result.shape)]
+            nodes = np.where(nodes <= NUMBER, values != 0, nodes)
+        else:
+            nodes = np.maximum(nodes, UNKNOWN)
+    for position in _ABSORBING.get(op.name, ()):
+        is_zero = shrink(operands[position].nodes) == ZERO
+        nodes = np.where(is_zero & (nodes > NUMBER), ZERO, nodes)
+    if values is not None:
+        nodes, values = np.broadcast_arrays(nodes, np.where(nodes == NUMBER, values, False))
+    return [Tensor(nodes, values).spread(result.shape)]
+
+
+RULES = dict.fromkeys({*ELEMENTWISE, *_HOMOGENEOUS}, elementwise)

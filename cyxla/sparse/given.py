@@ -1,0 +1,93 @@
+"""A pattern that the user gives: reading it, and trying it at one point."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import sparse
+
+from cyxla.errors import ArgumentError
+from cyxla.program.shapes import is_key
+from cyxla.sparse import modes
+from cyxla.sparse.derivative import SparseDerivative
+from cyxla.sparse.modes import Flat, Leaves, Model
+
+_FORMS = "Give (rows, cols), a boolean array or a SciPy sparse matrix."
+
+
+def _array(value: Any) -> Any:
+    try:
+        return np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(f"`pattern` cannot be read: {error} {_FORMS}") from None
+
+
+def _indices(name: str, value: Any, length: int) -> Any:
+    indices = _array(value)
+    if indices.ndim != 1 or (indices.size and indices.dtype.kind not in "iu"):
+        raise ArgumentError(
+            f"The {name} of `pattern` must be a vector of integers, but are "
+            f"{indices.dtype}{list(indices.shape)}. {_FORMS}"
+        )
+    if (outside := indices[(indices < 0) | (indices >= length)]).size:
+        raise ArgumentError(
+            f"The {name} of `pattern` include {outside[0]}, but the derivative has {length} "
+            f"{name}. Count from 0."
+        )
+    return indices.astype(np.intp)
+
+
+def matrix_of(pattern: Any, shape: tuple[int, int]) -> Any:
+    """The pattern as a boolean CSR matrix. Zeros that a sparse matrix stores are entries."""
+    if isinstance(pattern, tuple | list) and len(pattern) == 2 and _array(pattern[0]).dtype != bool:
+        rows, cols = map(_indices, ("rows", "columns"), pattern, shape)
+        if len(rows) != len(cols):
+            raise ArgumentError(
+                f"`pattern` has {len(rows)} rows but {len(cols)} columns. Give one of each for "
+                "every entry."
+            )
+    else:
+        if not sparse.issparse(pattern) and (pattern := _array(pattern)).dtype != bool:
+            raise ArgumentError(f"`pattern` is an array of {pattern.dtype}. {_FORMS}")
+        if pattern.shape != shape:
+            raise ArgumentError(
+                f"`pattern` has the shape {pattern.shape}, but the derivative has {shape}."
+            )
+        rows, cols = sparse.coo_array(pattern).coords
+    return sparse.csr_array((np.ones(len(rows), bool), (rows, cols)), shape=shape)
+
+
+def _value(random: np.random.Generator, example: Any) -> Any:
+    if not isinstance(example, jax.ShapeDtypeStruct):
+        return example
+    if is_key(example.dtype):
+        return jax.random.split(jax.random.key(0), example.shape)
+    return random.uniform(0.5, 1, example.shape).astype(example.dtype)
+
+
+def verify(
+    derivative: SparseDerivative, model: Model, function: Flat, is_reverse: bool, examples: Leaves
+) -> None:
+    """Compares one product at the example, since a missing entry also spoils those of its colour."""
+    random = np.random.default_rng(0)
+    leaves = [_value(random, example) for example in examples]
+    x, others = model.split(leaves)
+    x = [jnp.asarray(leaf, type.dtype) for leaf, type in zip(x, model.types, strict=False)]
+    matrix = derivative.matrix(*model.structure.unflatten(leaves))
+    matrix = matrix.T if is_reverse else matrix
+    seed = random.uniform(1, 2, matrix.shape[1])
+    seeds = modes.pieces(seed, modes.seed_types(function, is_reverse, x, others))
+    parts = jax.jit(modes.product, static_argnums=(0, 1))(function, is_reverse, seeds, x, others)
+    exact = np.concatenate([np.zeros(0), *parts], None)
+    with np.errstate(all="ignore"):
+        scale = abs(matrix) @ seed + abs(exact)
+        epsilon = max(float(jnp.finfo(leaf.dtype).eps) for leaf in (*x, *parts))
+        noise = 64 * epsilon * scale[np.isfinite(scale)].max(initial=0)
+        wrong = np.flatnonzero(abs(matrix @ seed - exact) > epsilon**0.4 * scale + noise)
+    if wrong.size:
+        raise ArgumentError(
+            f"`pattern` lacks an entry: with it, {'column' if is_reverse else 'row'} {wrong[0]} of "
+            "the derivative is wrong at the example. Add the entry, or leave `pattern` out to "
+            "have it detected."
+        )
