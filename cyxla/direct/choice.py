@@ -10,6 +10,9 @@ from cyxla.direct.unrolled import generator as unrolled
 from cyxla.errors import Unsupported
 from cyxla.program.lowered import LoweredProgram
 
+#: Long code is slow to compile and its estimate is less sure: at this length it must promise
+#: half the time.
+_DOUBTFUL_INSTRUCTIONS = 12_000
 #: A plugin's threads can beat one thread of better code only on passes this long and this slow.
 _THREADED_LANES = 1 << 17
 _THREADED_CYCLES = 2_000_000
@@ -50,7 +53,7 @@ def _kernels(program: LoweredProgram, why_not_unrolled: str) -> Generated:
 def _faster(program: LoweredProgram, draft: unrolled.Draft) -> Generated:
     ours, theirs = draft.costs.cycles, kernel_cycles(draft.main)
     estimates = f"about {ours:,.0f} cycles unrolled, against {theirs:,.0f} on XLA's kernels"
-    if theirs < ours:
+    if theirs < ours * (1 + draft.costs.instructions / _DOUBTFUL_INSTRUCTIONS):
         try:
             return _kernels(program, estimates)
         except Unsupported as refusal:

@@ -19,11 +19,12 @@ _ELEMENT_CYCLES = {
     **dict.fromkeys(("divide", "sqrt", "rsqrt"), 2.0),
     **dict.fromkeys(("reshape", "broadcast_in_dim", "slice", "iota"), 0.05),
     **dict.fromkeys(("concatenate", "pad", "transpose", "reduce"), 1.0),
-    **dict.fromkeys(("gather", "scatter", "reduce_window"), 3.0),
+    **dict.fromkeys(("gather", "scatter"), 3.0),
+    "reduce_window": 30.0,
 }
 _PLAIN_CYCLES = 0.3
-_OPERATION_CYCLES = 1.0
-_PRODUCT_CYCLES = 0.2
+_OPERATION_CYCLES = 2.0
+_PRODUCT_CYCLES = 0.15
 _LAPACK_CYCLES = 400
 
 
@@ -60,4 +61,6 @@ def _operation(op: Operation) -> float:
             size = op.operands[0].size * len(op.regions[0].operations)
         case "dynamic_update_slice" | "scatter":  # in place
             size = op.operands[1 if op.name == "dynamic_update_slice" else -1].size
-    return size * _ELEMENT_CYCLES.get(op.name, _PLAIN_CYCLES)
+    cycles = size * _ELEMENT_CYCLES.get(op.name, _PLAIN_CYCLES)
+    is_single = op.name in ROUTINE_OF and op.results[0].dtype.itemsize == 4
+    return cycles / 3 if is_single else cycles  # twice the lanes, and shorter polynomials

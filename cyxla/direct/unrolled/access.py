@@ -56,11 +56,10 @@ class Access:
         base = self._arguments.setdefault(key, Operand("ptr", 0, f"%{key[0]}{key[1]}"))
         if node.op == "space" and node not in self._offsets:
             self._offsets[node] = self.scratch_size
-            # An odd number of cache lines keeps equal rows out of each other's cache sets.
-            self.scratch_size += (-(-node.data // _LINE) | 1) * _LINE
+            self.scratch_size += _padded(node.data)
         elif node.op == "table" and node not in self._offsets:
             self._offsets[node] = len(self.constants)
-            self.constants += node.data.tobytes() + bytes(-node.data.nbytes % _LINE)
+            self.constants += node.data.tobytes().ljust(_padded(node.data.nbytes), b"\0")
         return self._moved(base, "i8", self._offsets.get(node, 0))
 
     def arguments(self) -> tuple[list[Argument], list[Argument]]:
@@ -123,6 +122,11 @@ class Access:
             return base
         index = offset if isinstance(offset, Operand) else f"i64 {offset}"
         return self._w.emit("ptr", 0, f"getelementptr {element}, {base}, {index}")
+
+
+def _padded(size: int) -> int:
+    """An odd number of cache lines, which keeps equal rows out of each other's cache sets."""
+    return (-(-size // _LINE) | 1) * _LINE
 
 
 def _stored_type(dtype: DType) -> str:

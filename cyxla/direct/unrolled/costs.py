@@ -26,6 +26,8 @@ _ROUTINE_CYCLES = 20.0
 _PASS_CYCLES = 35.0
 #: Straight code longer than this no longer fits the cache of decoded instructions.
 _CACHED_INSTRUCTIONS = 3000
+_NEAREST_CACHE = 32 << 10
+_STREAMED_BYTES = 24  # per cycle
 
 
 @dataclass
@@ -77,12 +79,20 @@ def _cycles(steps: Sequence[Step], vector_size: int, costs: Costs, width: int) -
             costs.passes.append(step.lanes)
             inner = pass_width(step, vector_size)
             trip = 1 + len(step.reloads) + _cycles(step.steps, vector_size, costs, inner)
-            cycles += _PASS_CYCLES + trip * -(-step.lanes // inner)
+            cycles += _PASS_CYCLES + max(trip * -(-step.lanes // inner), _memory_cycles(step))
         else:
             costs.loops.append(step.scope.trips)
             trip = 1 + _cycles(step.steps, vector_size, costs, 0)
             cycles += trip * (step.scope.trips or USUAL_TRIPS)
     return cycles
+
+
+def _memory_cycles(step: Pass) -> float:
+    """The time that a pass waits for data which does not fit the nearest cache."""
+    loads = [x.dtype.itemsize for x in step.nodes if x.op == "load"]
+    stores = [x.operands[1].dtype.itemsize for x in step.nodes if x.op == "store"]
+    moved = step.lanes * sum(loads + stores)
+    return 0.0 if moved < _NEAREST_CACHE else moved / _STREAMED_BYTES
 
 
 def _node_cycles(node: Node, vector_size: int, costs: Costs, width: int) -> float:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from cyxla.direct.unrolled.algebra import Algebra
-from cyxla.direct.unrolled.tensors import LaneRule, Layouts, Rows, Tensor, replaced
+from cyxla.direct.unrolled.memory import Write
+from cyxla.direct.unrolled.tensors import LaneRule, Layouts, Rows, Strided, Tensor, replaced
 from cyxla.program.evaluator import Evaluator, Operation, Value
 from cyxla.program.evaluator.domain import Elements, associative_name, each, elements
 from cyxla.program.evaluator.operations import compact
@@ -73,6 +74,12 @@ def elementwise(lanes: Lanes, op: Operation, operands: Sequence[Tensor]) -> list
     """The rule for all elementwise operations. What is broadcast is computed once."""
     (result,) = op.results
     axis = lanes.layouts.lane_axis(result.shape, [x for x in operands if x.shape])
+    if (
+        axis is not None
+        and result.size > result.shape[axis]
+        and (flat := _flat(lanes, op, operands))
+    ):
+        return [flat]
     views = [lanes.layouts.view(x, axis if x.shape else None) for x in operands]
     nodes = lanes.arithmetic.map(op.name, result.dtype, *map(compact, views))
     shape = replaced(result.shape, axis, 1)
@@ -80,9 +87,36 @@ def elementwise(lanes: Lanes, op: Operation, operands: Sequence[Tensor]) -> list
     return [Rows(nodes, result.shape, result.dtype, axis)]
 
 
+def _flat(lanes: Lanes, op: Operation, operands: Sequence[Tensor]) -> Tensor | None:
+    """An elementwise result on arrays that lie densely in memory, with all axes as one."""
+    (result,), memory = op.results, lanes.memory
+    nodes = []
+    for x in operands:
+        if isinstance(x, Strided) and x.shape == result.shape and x.is_dense:
+            nodes.append(memory.load(x.source, x.dtype, x.offset, 1, result.size, x.index))
+        elif isinstance(x, Strided) and not any(x.strides):
+            nodes.append(memory.load(x.source, x.dtype, x.offset, 0, 0, x.index))
+        elif isinstance(x, Rows) and compact(x.nodes).size == 1 and not x.nodes.flat[0].lanes:
+            nodes.append(x.nodes.flat[0])
+        else:
+            return None
+    node = lanes.algebra.apply(op.name, result.dtype, *nodes)
+    if not node.lanes or memory.known_row(node) is not None:
+        return None
+    # Nothing is stored unless a later operation wants the axes apart.
+    buffer = memory.buffer(result.dtype, result.size, [Write(node, 0, 1, result.size)])
+    return Strided.whole(buffer, result.shape, result.dtype)
+
+
 def _reduce(lanes: Lanes, op: Operation, operands: Sequence[Tensor]) -> list[Tensor] | None:
     count, reduced = len(op.results), sorted(op.axes("dimensions"))
-    shape, name = operands[0].shape, associative_name(op.regions[0])
+    name, source = associative_name(op.regions[0]), operands[0]
+    is_total = (
+        name and not op.results[0].shape and lanes.layouts.lane_axis(source.shape) is not None
+    )
+    if is_total and isinstance(source, Strided) and source.is_dense:
+        operands, reduced = [source.flattened(), operands[1]], [0]
+    shape = operands[0].shape
     axis = lanes.layouts.lane_axis(shape, operands[:count])
     if axis in reduced and name is None:
         axis = lanes.layouts.lane_axis([1 if k in reduced else n for k, n in enumerate(shape)])

@@ -1,6 +1,5 @@
 """Keeps a ``while`` as a loop around its unrolled body."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -263,9 +262,9 @@ def _length(rows: Rows) -> int:
 
 def copy_out(lanes: Lanes, tensor: Tensor, target: Node) -> list[Node]:
     """The effects that write `tensor` to `target`, looping over a second long axis of a view."""
+    if isinstance(tensor, Strided) and tensor.is_dense:
+        tensor = tensor.flattened()
     layouts, memory, strides = lanes.layouts, lanes.memory, row_major(tensor.shape)
-    if isinstance(tensor, Strided) and tensor.strides == strides:
-        tensor, strides = replace(tensor, shape=(math.prod(tensor.shape),), strides=(1,)), (1,)
     outer = layouts.lane_axis(replaced(tensor.shape, layouts.lane_axis(tensor.shape), 1))
     if isinstance(tensor, Rows) or outer is None:
         return memory.stores(target, layouts.writes(tensor, strides))

@@ -15,7 +15,6 @@ from cyxla.direct.unrolled.tensors import LaneRule
 from cyxla.direct.unrolled.unroller import Unroller
 from cyxla.errors import Unsupported
 from cyxla.program.evaluator import Operation, Region
-from cyxla.program.evaluator.operations import ELEMENTWISE
 
 _SHORTEST_LANES = 16
 #: Unrolling an axis below this length may still pay, by exposing zeros and avoiding memory.
@@ -47,8 +46,8 @@ class Unrolled(NamedTuple):
 
 def unroll(main: Region, structural_zeros: bool, vector_size: int, limits: Limits) -> Unrolled:
     """The form of `main` with the least estimated time. Raises `Unsupported` if none fits."""
-    if (rows := sum(map(_rows, main.walk()))) > limits.nodes:
-        raise Unsupported(f"even in vector lanes it has about {rows:,} operations")
+    if sum(map(_least_instructions, main.walk())) > limits.instructions:
+        raise Unsupported("its products, factorisations or sorts are too large")
     best: Unrolled | None = None
     refusals = []
     for rule in _rules(main):
@@ -83,16 +82,18 @@ def _form(
     return Unrolled(steps, costs)
 
 
-def _rows(op: Operation) -> int:
-    """Roughly the nodes that `op` makes with its longest axis as lanes, from its shapes alone."""
+def _least_instructions(op: Operation) -> int:
+    """A guess from shapes alone, for the operations that grow faster than their results."""
     shape = op.results[0].shape
     if op.name == "dot_general":
         shape += tuple(op.operands[0].shape[k] for k in op.axes("lhs_contracting_dimensions"))
-    elif op.name.startswith("lapack_"):
-        return math.prod(shape[-2:]) * op.operands[0].shape[-1] // 3
-    elif op.name not in ELEMENTWISE:
-        return 0
-    return math.prod(sorted(shape)[:-1]) // 4  # many will be zeros, or equal
+        return 2 * math.prod(sorted(shape)[:-1]) if max(shape, default=0) >= _SHORTEST_LANES else 0
+    if op.name == "sort":
+        return 2 * int(shape[op.attributes.get("dimension", -1)]) ** 2
+    if op.name.startswith("lapack_"):
+        work = math.prod(shape[-2:]) * op.operands[0].shape[-1]
+        return work if op.name == "lapack_getrf" else work // 3
+    return 0
 
 
 def _rules(main: Region) -> Iterator[LaneRule]:
@@ -107,7 +108,8 @@ def _rules(main: Region) -> Iterator[LaneRule]:
         yield LaneRule(_ALWAYS_LANES, commonest)  # a batch is in nearly every shape
     if any(_SHORTEST_LANES <= n < _ALWAYS_LANES for n in lengths):
         yield LaneRule(_ALWAYS_LANES)
-    if any(shape[-2] >= _ALWAYS_LANES for shape in crossed):  # a Jacobian may be mostly zeros
+    squares = (op.results[0].shape for op in main.walk() if op.name == "iota")
+    if any(sum(n >= _ALWAYS_LANES for n in shape) > 1 for shape in squares):  # a Jacobian's seed
         yield LaneRule(sys.maxsize)
-    if _FEWEST_LANES <= commonest < _SHORTEST_LANES:
+    if commonest and max(lengths) < _SHORTEST_LANES:
         yield LaneRule(_SHORTEST_LANES, commonest)

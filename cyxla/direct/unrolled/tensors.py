@@ -40,6 +40,16 @@ class Strided:
         """All of `source`, in row-major order."""
         return cls(source, shape, dtype, row_major(shape))
 
+    @property
+    def is_dense(self) -> bool:
+        """Whether the elements follow each other in row-major order."""
+        axes = zip(self.shape, self.strides, row_major(self.shape), strict=True)
+        return all(length == 1 or found == wanted for length, found, wanted in axes)
+
+    def flattened(self) -> "Strided":
+        """A dense view with all its axes as one."""
+        return replace(self, shape=(math.prod(self.shape),), strides=(1,))
+
 
 Tensor = Rows | Strided
 
@@ -151,12 +161,9 @@ class Layouts:
 
     def dense(self, tensor: Tensor) -> Strided:
         """`tensor` in memory, in row-major order."""
-        strides = row_major(tensor.shape)
-        if isinstance(tensor, Strided):
-            pairs = zip(tensor.shape, strides, tensor.strides, strict=True)
-            if all(length == 1 or wanted == found for length, wanted, found in pairs):
-                return replace(tensor, strides=strides)
-        writes = self.writes(tensor, strides)
+        if isinstance(tensor, Strided) and tensor.is_dense:
+            return tensor
+        writes = self.writes(tensor, row_major(tensor.shape))
         buffer = self.memory.buffer(tensor.dtype, math.prod(tensor.shape), writes)
         return Strided.whole(buffer, tensor.shape, tensor.dtype)
 
