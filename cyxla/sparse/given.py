@@ -69,7 +69,7 @@ def _value(random: np.random.Generator, example: Any) -> Any:
 def verify(
     derivative: SparseDerivative, model: Model, function: Flat, is_reverse: bool, examples: Leaves
 ) -> None:
-    """Compares one product at the example, since a missing entry also spoils those of its colour."""
+    """Tries one product at the example: a missing entry also spoils others of its colour."""
     random = np.random.default_rng(0)
     leaves = [_value(random, example) for example in examples]
     x, others = model.split(leaves)
@@ -82,7 +82,7 @@ def verify(
     exact = np.concatenate([np.zeros(0), *parts], None)
     with np.errstate(all="ignore"):
         scale = abs(matrix) @ seed + abs(exact)
-        epsilon = max(float(jnp.finfo(leaf.dtype).eps) for leaf in (*x, *parts))
+        epsilon = max(float(jax.dtypes.finfo(leaf.dtype).eps) for leaf in (*x, *parts))
         noise = 64 * epsilon * scale[np.isfinite(scale)].max(initial=0)
         wrong = np.flatnonzero(abs(matrix @ seed - exact) > epsilon**0.4 * scale + noise)
     if wrong.size:

@@ -95,7 +95,7 @@ class Graph:
         """A boolean CSR matrix with a row for each output and a column for each seed."""
         root = self.fresh(1)
         self.link(np.broadcast_to(root, outputs.shape), outputs)
-        edges = _matrix(*map(np.asarray, (self._parents, self._children)), self._count)
+        edges = _matrix(np.asarray(self._parents), np.asarray(self._children), self._count)
         del self._parents[:], self._children[:]
         is_live = np.zeros(self._count, bool)
         is_live[: FIRST + self.seeds] = True

@@ -35,6 +35,7 @@ class Model:
                 f"The first argument must be the function, but is a {type(function).__name__}."
             )
         self.function, self.name = function, name_of(function)
+        self.structure: Any
         leaves, self.structure = jax.tree.flatten((x, *args))
         self.count = len(jax.tree.leaves(x))
         trees = zip(argument_names(function, 1 + len(args)), (x, *args), strict=True)

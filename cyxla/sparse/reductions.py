@@ -40,7 +40,7 @@ def padded(array: NDArray[Any], filler: Any, *edges: Sequence[int]) -> NDArray[A
         positions.append((total, slice(start, start + count * step, step)))
         inside.append(slice(first, first + count))
     result = np.full([total for total, _ in positions], filler, array.dtype)
-    result[(*(place for _, place in positions), ...)] = array[(*inside, ...)]
+    result[tuple(place for _, place in positions)] = array[tuple(inside)]
     return result
 
 

@@ -13,9 +13,9 @@ from cyxla.program.evaluator import Evaluator, Interpreter, Operation, Region, m
 from cyxla.program.evaluator.domain import Arithmetic
 from cyxla.program.evaluator.operations import DType
 from cyxla.sparse import blocks, elementwise, indexing, reductions
-from cyxla.sparse.graph import FIRST, NUMBER, UNKNOWN, ZERO, Graph
+from cyxla.sparse.graph import FIRST, UNKNOWN, ZERO, Graph
 from cyxla.sparse.reader import OPAQUE
-from cyxla.sparse.tensors import Tensor, agree, either, fixed, inexact, moved, unknown
+from cyxla.sparse.tensors import Tensor, agree, either, fixed, moved, unknown
 
 #: A rule gives None where it does not apply.
 Rule = Callable[[Graph, Operation, Sequence[Tensor]], list[Tensor] | None]

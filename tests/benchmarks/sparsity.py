@@ -1,0 +1,67 @@
+"""Time and memory of finding and colouring patterns, and the time of a compiled call.
+
+Run it as `python tests/benchmarks/sparsity.py [VARIABLES ...]`. Each size gets a fresh process.
+"""
+
+import argparse
+import multiprocessing
+import resource
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import cyxla as cx
+from cyxla import timing
+from cyxla.examples._models import cartpole_step
+from cyxla.sparse import sparse_hessian, sparse_jacobian
+
+
+def defects(z):
+    """Cart-pole by multiple shooting: `z` holds each stage's state and force, then the end."""
+    states = jnp.append(z, 0).reshape(-1, 5)[:, :4]
+    return jax.vmap(cartpole_step)(states[:-1], z[4::5]) - states[1:]
+
+
+def lagrangian(z, multipliers):
+    return jnp.sum(z * z) + jnp.vdot(multipliers, defects(z))
+
+
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def measure(variables, calls):
+    stages, random = variables // 5, np.random.default_rng(0)
+    z, multipliers = random.normal(size=5 * stages + 4), random.normal(size=4 * stages)
+    before, start = peak_megabytes(), time.perf_counter()
+    jacobian = sparse_jacobian(defects, z)
+    hessian = sparse_hessian(lagrangian, z, multipliers)
+    seconds, megabytes = time.perf_counter() - start, peak_megabytes() - before
+    print(f"{z.size} variables: both patterns in {seconds:.2f} s and {megabytes:.0f} MB")
+    for pattern, arguments in (jacobian, [z]), (hessian, [z, multipliers]):
+        line = f"  {pattern.__name__}: {pattern.nnz} entries, {pattern.colors} colours"
+        if calls:
+            executable = cx.compile(pattern, *arguments, structural_zeros=True).executable
+            loops = {"call": timing.native_loop(executable, arguments)}
+            line += f", {timing.duration(timing.seconds_per_call(loops)['call'])} a call"
+        print(line, flush=True)
+    return seconds, megabytes
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("variables", type=int, nargs="*", default=[5_000, 50_000])
+    parser.add_argument("--calls", action="store_true", help="also compile and time the nonzeros")
+    options = parser.parse_args()
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
+        figures = [pool.submit(measure, n, options.calls).result() for n in options.variables]
+    seconds, megabytes = np.divide(figures[-1], figures[0])
+    print(f"last over first: {seconds:.1f} times the time, {megabytes:.1f} times the memory")
+
+
+if __name__ == "__main__":
+    main()
