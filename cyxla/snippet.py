@@ -3,8 +3,10 @@
 It imports only the standard library, so that it also runs in an interpreter without cyxla.
 """
 
+import ast
 import difflib
 import importlib.util
+import io
 import linecache
 import sys
 import traceback
@@ -15,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 EXAMPLES = Path(__file__).parent / "examples"
-_MODULE = "__snippet__"
+MODULE = "__snippet__"
 
 
 class SnippetError(Exception):
@@ -52,14 +54,33 @@ def locate(name: str) -> Path:
     raise SnippetError(f"{name} is neither a file nor an example. {hint}")
 
 
-def read(path: Path) -> str:
-    """A file's text as Python reads it: by its BOM or coding line, with any line ends."""
+def read_bytes(path: Path) -> bytes:
+    """A file's contents."""
     try:
-        return importlib.util.decode_source(path.read_bytes())
+        return path.read_bytes()
     except OSError as error:
         raise SnippetError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def decode(data: bytes, path: Path) -> str:
+    """A file's text as Python reads it: by its BOM or coding line, with any line ends."""
+    try:
+        text = importlib.util.decode_source(data)
     except (SyntaxError, UnicodeError, LookupError) as error:
         raise SnippetError(f"{path} is not Python text ({error}). Save it as UTF-8.") from None
+    if "\0" in text:
+        raise SnippetError(f"{path} is not Python text (it has null bytes). Save it as UTF-8.")
+    return text
+
+
+def read(path: Path) -> str:
+    """A file's text."""
+    return decode(read_bytes(path), path)
+
+
+def example_summary(name: str) -> str:
+    """The first line of an example's docstring."""
+    return (ast.get_docstring(ast.parse(read(EXAMPLES / f"{name}.py"))) or "").partition("\n")[0]
 
 
 def describe(error: BaseException, path: Path) -> str:
@@ -70,16 +91,19 @@ def describe(error: BaseException, path: Path) -> str:
     line, text = (frames[-1].lineno, frames[-1].line) if frames else (None, None)
     message = str(error)
     if isinstance(error, SyntaxError) and error.filename == str(path):
-        line, text, message = error.lineno, error.text, error.msg
+        # Python takes `error.text` from the file on disk, which an editor's buffer is ahead of.
+        line, message = error.lineno, error.msg
+        text = linecache.getline(str(path), line or 0)
     place = f"{path}:{line}" if line else str(path)
     return f"{place}: {type(error).__name__}: {message}" + (f"\n    {text.strip()}" if text else "")
 
 
 def _execute(source: str, path: Path) -> dict[str, Any]:
     """Runs it as Python would a script, though not as `__main__`."""
-    module = sys.modules[_MODULE] = types.ModuleType(_MODULE)
+    module = sys.modules[MODULE] = types.ModuleType(MODULE)
     module.__file__ = str(path)
-    linecache.cache[str(path)] = len(source), None, source.splitlines(keepends=True), str(path)
+    lines = io.StringIO(source).readlines()  # `splitlines` would also break at a form feed
+    linecache.cache[str(path)] = len(source), None, lines, str(path)
     if (folder := str(path.absolute().parent)) not in (*sys.path, str(EXAMPLES)):
         sys.path.append(folder)
     try:
