@@ -30,12 +30,13 @@ cyxla_status cx_binding_open(cx_binding *binding, const cyxla_executable *execut
 cyxla_status cx_bind(cx_binding *binding, const cyxla_executable *executable,
                      const void *const *inputs, void *const *outputs);
 
+/* The counts are the binding's own. A caller that knows them as constants gets no loops. */
 static inline bool cx_same_arrays(const cx_binding *binding, const void *const *inputs,
-                                  void *const *outputs) {
+                                  size_t input_count, void *const *outputs, size_t output_count) {
   const void **given = binding->given;
-  for (size_t index = 0; index < binding->input_count; index++)
+  for (size_t index = 0; index < input_count; index++)
     if (CX_UNLIKELY(*given++ != inputs[index])) return false;
-  for (size_t index = 0; index < binding->output_count; index++)
+  for (size_t index = 0; index < output_count; index++)
     if (CX_UNLIKELY(*given++ != outputs[index])) return false;
   return true;
 }

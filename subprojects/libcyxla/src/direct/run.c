@@ -3,11 +3,15 @@
 #include "ffi/call.h"
 #include "machine.h"
 
+/* A plan that is one kernel in the caller's floating-point mode is unrolled code, which always
+ * returns NULL. Taking that for CYXLA_OK turns the call into a jump, which saves a nanosecond. */
+typedef cyxla_status lone_kernel(const xla_kernel_frame *frame);
+
 typedef struct {
   cyxla_context base;
   cx_binding binding;
   /* For a plan that is one kernel. */
-  xla_kernel *kernel;
+  lone_kernel *kernel;
   xla_kernel_frame frame;
   cx_ffi_operands ffi_operands;
   const cx_step *step; /* the one on the private stack */
@@ -123,29 +127,39 @@ static cyxla_status run_bound(direct_context *context) {
   return status;
 }
 
-static inline cyxla_status run_only_kernel(direct_context *context) {
-  return CX_UNLIKELY(context->kernel(&context->frame)) ? fail_kernel() : CYXLA_OK;
-}
-
 __attribute__((noinline)) static cyxla_status run_plan(cyxla_context *base,
                                                        const void *const *inputs,
                                                        void *const *outputs) {
   direct_context *context = (direct_context *)base;
-  if (!context->binding.valid || !cx_same_arrays(&context->binding, inputs, outputs))
-    CX_TRY(cx_bind(&context->binding, base->executable, inputs, outputs));
-  if (context->kernel && context->binding.in_place) return run_only_kernel(context);
+  cx_binding *binding = &context->binding;
+  if (!binding->valid ||
+      !cx_same_arrays(binding, inputs, binding->input_count, outputs, binding->output_count))
+    CX_TRY(cx_bind(binding, base->executable, inputs, outputs));
+  if (context->kernel && binding->in_place) return context->kernel(&context->frame);
   return run_bound(context);
 }
 
-/* The shortest way, for a plan that is one kernel in the caller's floating-point mode. */
-static cyxla_status run_single(cyxla_context *base, const void *const *inputs,
-                               void *const *outputs) {
-  direct_context *context = (direct_context *)base;
-  if (CX_UNLIKELY(!context->binding.in_place ||
-                  !cx_same_arrays(&context->binding, inputs, outputs)))
-    return run_plan(base, inputs, outputs);
-  return run_only_kernel(context);
-}
+/* The shortest way, for a lone kernel. The usual
+ * numbers of arrays each have a copy, since a loop over them costs as much as a small kernel. */
+#define RUN_SINGLE(INPUTS, OUTPUTS) \
+  static cyxla_status run_##INPUTS##_##OUTPUTS(cyxla_context *base, const void *const *inputs, \
+                                               void *const *outputs) { \
+    direct_context *context = (direct_context *)base; \
+    if (CX_UNLIKELY(!context->binding.in_place) || \
+        !cx_same_arrays(&context->binding, inputs, INPUTS, outputs, OUTPUTS)) \
+      return run_plan(base, inputs, outputs); \
+    return context->kernel(&context->frame); \
+  }
+#define RUN_SINGLES(INPUTS) RUN_SINGLE(INPUTS, 1) RUN_SINGLE(INPUTS, 2) RUN_SINGLE(INPUTS, 3)
+RUN_SINGLES(1)
+RUN_SINGLES(2)
+RUN_SINGLES(3)
+RUN_SINGLES(4)
+
+static cx_run *const run_single[4][3] = {{run_1_1, run_1_2, run_1_3},
+                                         {run_2_1, run_2_2, run_2_3},
+                                         {run_3_1, run_3_2, run_3_3},
+                                         {run_4_1, run_4_2, run_4_3}};
 
 static bool is_single(const cx_plan *plan) {
   const cx_step *step = plan->steps;
@@ -162,8 +176,10 @@ static cyxla_status open_context(cyxla_context *base) {
   if (plan->private_stack) CX_TRY(cx_map_stack(CX_RUN_STACK_SIZE, &base->stack));
   base->run = run_plan;
   if (is_single(plan)) {
-    base->run = run_single;
-    context->kernel = (xla_kernel *)plan->steps->code;
+    size_t row = context->binding.input_count - 1, column = context->binding.output_count - 1;
+    if (row < CX_COUNT(run_single) && column < CX_COUNT(run_single[0]))
+      base->run = run_single[row][column];
+    context->kernel = (lone_kernel *)plan->steps->code;
     context->frame = (xla_kernel_frame){plan->steps->numbers + 1, first_workgroup,
                                         plan->slice_count, context->binding.arguments};
   }
