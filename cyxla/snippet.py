@@ -5,10 +5,10 @@ It imports only the standard library, so that it also runs in an interpreter wit
 
 import ast
 import difflib
-import importlib.util
 import io
 import linecache
 import sys
+import tokenize
 import traceback
 import types
 from collections.abc import Callable, Mapping
@@ -62,10 +62,16 @@ def read_bytes(path: Path) -> bytes:
         raise SnippetError(f"Cannot read {path}: {error.strerror}.") from None
 
 
+def encoding_of(data: bytes) -> str:
+    """What Python takes a file's encoding to be, by its BOM or coding line."""
+    lines = iter(data.splitlines(keepends=True))  # a file's own `readline` misses a lone CR
+    return tokenize.detect_encoding(lambda: next(lines, b""))[0]
+
+
 def decode(data: bytes, path: Path) -> str:
-    """A file's text as Python reads it: by its BOM or coding line, with any line ends."""
+    """A file's text as Python reads it, with plain newlines."""
     try:
-        text = importlib.util.decode_source(data)
+        text = data.decode(encoding_of(data)).replace("\r\n", "\n").replace("\r", "\n")
     except (SyntaxError, UnicodeError, LookupError) as error:
         raise SnippetError(f"{path} is not Python text ({error}). Save it as UTF-8.") from None
     if "\0" in text:

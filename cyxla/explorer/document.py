@@ -2,9 +2,7 @@
 
 import codecs
 import collections
-import io
 import re
-import tokenize
 from pathlib import Path
 
 from cyxla import snippet
@@ -69,16 +67,14 @@ class Document:
         return path != self.file or _contents(path) != self._data
 
     def _encode(self, text: str) -> bytes:
-        old_encoding = tokenize.detect_encoding(io.BytesIO(self._data).readline)[0]
-        ends = _LINE_END.findall(self._data.decode(old_encoding))
+        ends = _LINE_END.findall(self._data.decode(snippet.encoding_of(self._data)))
         usual = collections.Counter(ends or "\n").most_common(1)[0][0]
         *lines, last = text.split("\n")
         kept = {j: ends[i] for i, j in diff.unchanged(self.text.split("\n")[:-1], lines)}
         whole = "".join(line + kept.get(at, usual) for at, line in enumerate(lines)) + last
         # The coding line may itself have been edited, and Python will read the file by it.
         bom = codecs.BOM_UTF8 if self._data.startswith(codecs.BOM_UTF8) else b""
-        start = io.BytesIO(bom + text.encode("ascii", "replace"))
-        return whole.encode(tokenize.detect_encoding(start.readline)[0])
+        return whole.encode(snippet.encoding_of(bom + text.encode("ascii", "replace")))
 
     def save(self, text: str, path: Path) -> None:
         """Writes the text atomically, and from then on is that file."""

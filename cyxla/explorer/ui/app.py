@@ -40,6 +40,7 @@ class Explorer(App[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         *keys.APP_BINDINGS,
         Binding("escape", "leave", show=False, priority=True),
+        Binding("enter", "accept_search", show=False, priority=True),
     ]
 
     def __init__(self, session: Session, document: Document, *, watch: bool = False) -> None:
@@ -93,6 +94,8 @@ class Explorer(App[None]):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         """While a dialog is open, its keys are its own."""
+        if action == "accept_search":
+            return self.focused is self._find
         return len(self.screen_stack) < 2 or action.startswith("focus_")
 
     def _match_theme(self) -> None:
@@ -156,7 +159,7 @@ class Explorer(App[None]):
 
     def _submit(self) -> None:
         if (self.editor.source, self.document.name) != self.session.edit[:2]:
-            self.action_recompile()
+            self.session.submit(self.editor.source, self.document.name)
 
     @work(group="watch")
     async def _follow(self) -> None:
@@ -169,10 +172,6 @@ class Explorer(App[None]):
     def _search_typed(self, message: Input.Changed) -> None:
         self.listing.search(message.value)
 
-    @on(Input.Submitted, "#search Input")
-    def _search_entered(self) -> None:
-        self.listing.focus()
-
     @on(Listing.Searched)
     def _searched(self) -> None:
         matches, row = self.listing.matches, self.listing.row
@@ -183,6 +182,10 @@ class Explorer(App[None]):
         """Opens the search."""
         self._search.display = True
         self.set_focus(self._find)
+
+    def action_accept_search(self) -> None:
+        """Goes to the matches."""
+        self.set_focus(self.listing)
 
     def action_leave(self) -> None:
         """Closes the search if it is open, and otherwise goes to the other side."""
@@ -202,9 +205,9 @@ class Explorer(App[None]):
         """Hides the editor, or shows it again."""
         self.screen.toggle_class("zoomed")
 
-    def action_recompile(self) -> None:
+    async def action_recompile(self) -> None:
         """Runs the buffer, whether or not it changed."""
-        self.session.submit(self.editor.source, self.document.name)
+        self.session.submit(await self.editor.settled_source(), self.document.name)
 
     def action_pane(self, pane: str) -> None:
         """Shows a pane."""
@@ -253,12 +256,12 @@ class Explorer(App[None]):
         """Saves, unless the file is another editor's."""
         if self._follows:
             files.tell(self, "With --watch, the file is edited and saved elsewhere.")
-        elif await files.save(self, self.document, self.editor.source):
+        elif await files.save(self, self.document, await self.editor.settled_source()):
             self._show_name()
             self._submit()
 
     @work(group="dialog")
     async def action_quit(self) -> None:  # type: ignore[override]
         """Asks first if there are unsaved edits."""
-        if await files.may_quit(self, self.document, self.editor.source):
+        if await files.may_quit(self, self.document, await self.editor.settled_source()):
             self.exit()

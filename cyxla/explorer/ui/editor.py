@@ -1,10 +1,12 @@
 """The editor: Textual's, made safe for any file and given Python's indentation."""
 
+import asyncio
 import re
 from typing import ClassVar
 
 from textual import events
 from textual.binding import Binding, BindingType
+from textual.geometry import Offset
 from textual.widgets import TextArea
 from textual.widgets.text_area import Selection
 
@@ -39,10 +41,16 @@ class Editor(TextArea):
         """The buffer, with plain newlines."""
         return self.text.translate(_RESTORE)
 
+    async def settled_source(self) -> str:
+        """The buffer, once it has taken the keys that a shortcut has overtaken."""
+        settled = asyncio.Event()
+        self.call_later(settled.set)
+        await settled.wait()
+        return self.source
+
     def follow(self, source: str) -> None:
         """Takes a file's new text, and keeps the place in it."""
         place, scroll = self.cursor_location, self.scroll_offset
-        self.move_cursor((0, 0))
         self.load_text(source.translate(_HIDE))
         self.move_cursor(self.clamp_visitable(place))
         self.scroll_to(*scroll, animate=False)
@@ -51,6 +59,12 @@ class Editor(TextArea):
         """Counts from 1. The cursor is left at the start, so that a long line stays in view."""
         row = min(number, self.document.line_count) - 1
         self.selection = Selection((row, len(self.document[row])), (row, 0))
+
+    def scroll_cursor_visible(self, center: bool = False, animate: bool = False) -> Offset:
+        """Textual's undo calls this, and raises, while the cursor is in lines that it removed."""
+        if self.cursor_location[0] >= self.document.line_count:
+            return Offset(0, 0)
+        return super().scroll_cursor_visible(center, animate)
 
     def _type(self, text: str) -> None:
         if not self.read_only:

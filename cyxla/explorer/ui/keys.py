@@ -63,7 +63,10 @@ APP_BINDINGS: list[BindingType] = [
         for key in KEYS
         if key.anywhere
     ),
-    *(Binding(f"alt+{n}", f"pane('{pane}')", show=False) for n, pane in _PANE_DIGITS.items()),
+    *(
+        Binding(f"alt+{n}", f"pane('{pane}')", show=False, priority=True)
+        for n, pane in _PANE_DIGITS.items()
+    ),
 ]
 PANE_BINDINGS: list[BindingType] = [
     *(Binding(key.in_pane, key.action, show=False) for key in KEYS if key.in_pane),

@@ -1,0 +1,134 @@
+"""`cyxla explore` without a terminal: its options, other interpreters, and what it leaves."""
+
+import asyncio
+import os
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+from exploring import PATIENCE, SOURCE, is_running, until
+
+from cyxla.cli import main
+from cyxla.explorer.process import Worker, find_python
+from cyxla.explorer.protocol import Edit, Job
+
+
+@pytest.fixture
+def explore(capsys, monkeypatch, tmp_path):
+    monkeypatch.delenv("VIRTUAL_ENV", raising=False)
+    monkeypatch.chdir(tmp_path)
+
+    def explore(*arguments):
+        try:
+            status = main(["explore", *map(str, arguments)])
+        except SystemExit as error:
+            status = error.code
+        return status, *capsys.readouterr()
+
+    return explore
+
+
+def environment(folder, leave_out):
+    """A virtual environment with our packages, but for some."""
+    venv.create(folder, symlinks=True)
+    (packages,) = folder.glob("lib/*/site-packages")
+    for entry in Path(sysconfig.get_path("purelib")).iterdir():
+        if leave_out not in entry.name:
+            (packages / entry.name).symlink_to(entry)
+    return folder
+
+
+def test_print_gives_the_pane_alone(explore):
+    source = "print('héllo')\n" + SOURCE.replace("    ", "\t").replace("np.lins", "jnp.lins")
+    Path("my model.py").write_bytes(source.replace("\n", "\r\n").encode("utf-8-sig"))
+    status, out, err = explore("my model.py", "--print", "stablehlo", "--x64", "--platform", "gpu")
+    assert (status, err) == (0, "héllo\n")
+    assert out.startswith("module @jit_f") and "tensor<4xf64>" in out
+
+
+def test_print_can_time_a_derivative(explore):
+    status, out, _ = explore("mlp", "--print", "plan", "--mode", "jacobian", "--time")
+    assert status == 0 and "-> (float32[4, 8])" in out and out.endswith("s/call\n")
+
+
+def test_print_fails_with_the_snippets_line(explore):
+    Path("model.py").write_text(SOURCE.replace("jnp.sin", "jnp.sine"))
+    status, out, err = explore("model.py", "--print", "optimized_hlo")
+    assert (status, out) == (1, "")
+    assert "model.py:5: AttributeError" in err and "return jnp.sine(x)" in err
+
+
+def test_a_timeout_is_reported(explore):
+    Path("model.py").write_text("while True: print('x' * 999)")
+    status, _, err = explore("model.py", "--print", "jaxpr", "--timeout", 0.2)
+    assert status == 1 and "Timed out after 0.2 s" in err and len(err) < 200_000
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("mlp", "use --print PANE"),
+        ("mpl --print jaxpr", "Did you mean mlp?"),
+        ("mlp --watch", "Give a file's path"),
+        ("--print plan --stages jaxpr,stablehlo", "--stages leaves out"),
+        ("--stages jaxpr,hlo", "must be some of jaxpr,"),
+        ("--timeout nan", "positive number"),
+        ("--print jaxpr --python nowhere/python", "neither a program nor"),
+        ("--print jaxpr --python false", "exited with status 1"),
+    ],
+)
+def test_bad_options_name_the_fix(explore, arguments, message):
+    status, _, err = explore(*arguments.split())
+    assert status and message in err
+
+
+def test_examples_are_listed(explore):
+    status, out, _ = explore("--examples")
+    assert status == 0 and {"attention", "mlp", "scan"} <= {s.split()[0] for s in out.splitlines()}
+
+
+def test_an_interpreter_without_jax(explore, tmp_path):
+    status, _, err = explore("--print", "jaxpr", "--python", environment(tmp_path / "env", "jax"))
+    assert status == 1 and "env/bin/python cannot import jax" in err
+
+
+def test_an_interpreter_without_cyxla(tmp_path, monkeypatch):
+    monkeypatch.setenv("VIRTUAL_ENV", str(environment(tmp_path / "an env", "cyxla")))
+    assert find_python(sys.executable) == sys.executable
+
+    async def states():
+        worker = Worker(find_python(None), x64=False, timeout=PATIENCE)
+        await worker.start("cpu")
+        stages = ("plan", "sparsity", "optimized_hlo")
+        results = [await worker.run(Job(Edit(SOURCE, "model.py"), stage)) for stage in stages]
+        await worker.stop()
+        return results
+
+    plan, sparsity, hlo = asyncio.run(states())
+    assert (plan.state, sparsity.state, hlo.state) == ("unavailable", "unavailable", "ok")
+    assert "needs cyxla" in plan.lines[0] and "an env/bin/python" in plan.lines[0]
+
+
+def test_nothing_outlives_a_killed_explorer(tmp_path):
+    (tmp_path / "tmp").mkdir()
+    record = tmp_path / "processes"
+    (tmp_path / "model.py").write_text(
+        "import os, pathlib, subprocess\n"
+        "child = subprocess.Popen(['sleep', '600'])\n"
+        "pathlib.Path('processes').write_text(f'{os.getppid()} {os.getpid()} {child.pid}')\n"
+        "child.wait()\n"
+    )
+    options = ["model.py", "--print", "jaxpr", "--python", sys.executable]
+    with subprocess.Popen(
+        [sys.executable, "-m", "cyxla", "explore", *options],
+        cwd=tmp_path,
+        env=os.environ | {"TMPDIR": str(tmp_path / "tmp")},
+    ) as explorer:
+        asyncio.run(until(lambda: record.exists() and record.read_text()))
+        assert list((tmp_path / "tmp").iterdir())
+        explorer.kill()
+    asyncio.run(until(lambda: not any(map(is_running, record.read_text().split()))))
+    assert not list((tmp_path / "tmp").iterdir())
