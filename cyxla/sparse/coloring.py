@@ -17,6 +17,9 @@ Indices = NDArray[np.intp]
 #: The cost of a reverse product, in forward products.
 _REVERSE_COST = 3
 
+#: Further orders are tried until this many entries have been visited.
+_EFFORT = 2_000_000
+
 
 class Sweep(NamedTuple):
     """The products of one mode."""
@@ -54,20 +57,29 @@ def _lists(matrix: Any, order: Indices) -> Iterator[tuple[int, list[int]]]:
 
 
 def _best(matrix: Any, fewest: int, greedy: Callable[[Any, Indices], list[int]]) -> Indices:
-    """Colours the rows in their own order, with long ones apart, and longest first."""
+    """Colours the rows in several orders, until one needs only the `fewest` colours possible."""
     lengths = np.diff(matrix.indptr)
     used = np.flatnonzero(lengths)
     best = np.full(len(lengths), -1)
     best[used] = np.arange(len(used))
     if fewest >= len(used):
         return best
-    is_long = lengths[used] > 4 * np.median(lengths[used])
+    is_short = lengths[used] <= 4 * np.median(lengths[used])
+    keys: list[Callable[[], NDArray[Any]]] = [
+        lambda: is_short,
+        lambda: used,
+        lambda: -lengths[used],
+        lambda: is_short * len(lengths) - used,
+        *[lambda: -best[used]] * 2,  # colour by colour, the last one first
+    ]
     tried: list[Indices] = []
-    for key in np.zeros(len(used)), ~is_long, -lengths[used]:
-        order = used[np.argsort(key, kind="stable")]
-        if best.max() >= fewest and not any(np.array_equal(order, other) for other in tried):
+    for key in keys:
+        order = used[np.argsort(key(), kind="stable")]
+        if not any(np.array_equal(order, other) for other in tried):
             tried.append(order)
             best = min(best, np.array(greedy(matrix, order)), key=np.max)
+        if best.max() < fewest or len(tried) * matrix.nnz > _EFFORT:
+            break
     return best
 
 

@@ -30,13 +30,15 @@ _SECOND_ORDER = (
 )
 
 
-def _first_mode(model: Model, flat: Flat, candidates: Sequence[_Mode]) -> tuple[_Mode, bytes]:
+def _first_mode(model: Model, candidates: Sequence[_Mode]) -> tuple[_Mode, bytes]:
     """The first mode that JAX has for the function, and the StableHLO of a product in it."""
     failures = []
     for mode in candidates:
         try:
-            return mode, modes.lowered(mode.of(flat), mode.is_reverse, *model.split(model.types))
-        except (TypeError, ValueError, NotImplementedError) as error:
+            return mode, modes.lowered(
+                mode.of(model.flat), mode.is_reverse, *model.split(model.types)
+            )
+        except Exception as error:  # JAX refuses a mode with errors of many types
             failures.append((mode.name, error))
     reasons = "".join(f"\n  {name}: {error}" for name, error in failures)
     raise LoweringError(
@@ -46,10 +48,10 @@ def _first_mode(model: Model, flat: Flat, candidates: Sequence[_Mode]) -> tuple[
 
 
 def _pattern(
-    model: Model, flat: Flat, candidates: Sequence[_Mode], results: Leaves, pattern: Any
+    model: Model, candidates: Sequence[_Mode], results: Leaves, pattern: Any
 ) -> tuple[_Mode, Any]:
     x, others = model.split(model.types)
-    mode, bytecode = _first_mode(model, flat, candidates)
+    mode, bytecode = _first_mode(model, candidates)
     if pattern is not None:
         return mode, given.matrix_of(pattern, (modes.size_of(results), modes.size_of(x)))
     return mode, modes.detected(bytecode, mode.is_reverse, x, others, results)
@@ -73,20 +75,21 @@ def sparse_jacobian(
     """
     model = Model(function, x, args)
     with jax.enable_x64(model.is_wide):
-        flat = jax.jit(model.flat)
-        results = jax.eval_shape(flat, *model.split(model.types))
-        mode, matrix = _pattern(model, flat, (_FORWARD, _REVERSE), results, pattern)
+        results = jax.eval_shape(model.flat, *model.split(model.types))
+        mode, matrix = _pattern(model, (_FORWARD, _REVERSE), results, pattern)
         matrix.sort_indices()
         compression = coloring.general(matrix, forward=not mode.is_reverse, reverse=True)
         if mode is _FORWARD and any(sweep.is_reverse for sweep in compression.sweeps):
             try:
-                _first_mode(model, flat, [_REVERSE])
+                _first_mode(model, [_REVERSE])
             except LoweringError:
                 compression = coloring.general(matrix, forward=True, reverse=False)
         entries = coloring.coordinates(matrix)
         derivative = SparseDerivative(model, None, matrix.shape, entries, compression)
         if pattern is not None:
-            given.verify(derivative, model, flat, mode.is_reverse, jax.tree.leaves((x, *args)))
+            given.verify(
+                derivative, model, model.flat, mode.is_reverse, jax.tree.leaves((x, *args))
+            )
     return derivative
 
 
@@ -99,16 +102,15 @@ def sparse_hessian(
     """
     model = Model(function, x, args)
     with jax.enable_x64(model.is_wide):
-        flat = jax.jit(model.flat)
         variables, others = model.split(model.types)
-        results = jax.eval_shape(flat, variables, others)
+        results = jax.eval_shape(model.flat, variables, others)
         if [y.size for y in results] != [1] or jnp.iscomplexobj(results[0]):
             found = ", ".join(f"{y.dtype}{list(y.shape)}" for y in results) or "nothing"
             raise ArgumentError(
                 f"A Hessian needs one real number, but {model.name} returns {found}. For a "
                 "Lagrangian, take the multipliers as a further argument and return the sum."
             )
-        mode, matrix = _pattern(model, flat, _SECOND_ORDER, variables, pattern)
+        mode, matrix = _pattern(model, _SECOND_ORDER, variables, pattern)
         full = (matrix + matrix.T).tocsr()
         lower = sparse.tril(full, format="csr")
         lower.sort_indices()
@@ -117,5 +119,5 @@ def sparse_hessian(
         derivative = SparseDerivative(model, mode.gradient, full.shape, entries, compression)
         if pattern is not None:
             examples = jax.tree.leaves((x, *args))
-            given.verify(derivative, model, mode.of(flat), mode.is_reverse, examples)
+            given.verify(derivative, model, mode.of(model.flat), mode.is_reverse, examples)
     return derivative

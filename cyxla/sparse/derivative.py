@@ -70,7 +70,7 @@ class SparseDerivative:
 
     @functools.cached_property
     def _jitted(self) -> Callable[[Leaves, Leaves], jax.Array]:
-        flat = jax.jit(self._model.flat)
+        flat = self._model.flat
         function = self._gradient(flat) if self._gradient else flat
         sweeps, places = self._compression
 

@@ -1,14 +1,13 @@
 """Elementwise operations: constants are folded, zeros absorb, and dependencies unite."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
-from cyxla.direct.unrolled.folding import fold
 from cyxla.program.evaluator import Operation
-from cyxla.program.evaluator.operations import BOOL, COMPARISONS, ELEMENTWISE, DType, compact
+from cyxla.program.evaluator.operations import ELEMENTWISE, compact
+from cyxla.sparse.constants import compute
 from cyxla.sparse.graph import NUMBER, UNKNOWN, ZERO, Graph
 from cyxla.sparse.reader import OPAQUE
 from cyxla.sparse.tensors import Tensor, either, fixed, moved
@@ -22,39 +21,13 @@ _HOMOGENEOUS = frozenset(
     | {f"opaque {name}" for name in ("real", "imag", "complex", "reduce_precision")}
 )
 
-#: What the scalar generator expands into other operations before it folds.
-_COMPOSITES: dict[str, Callable[..., Any]] = {
-    "gt": np.greater,
-    "ge": np.greater_equal,
-    "not": np.invert,
-    "sign": np.sign,
-    "is_finite": np.isfinite,
-    "clamp": lambda low, x, high: np.minimum(np.maximum(x, low), high),
-    "rsqrt": lambda x: 1 / np.sqrt(x),
-    "logistic": lambda x: 1 / (1 + np.exp(-x)),
-}
-
-
-def _total_order(x: Any) -> Any:
-    bits = x.view(f"i{x.dtype.itemsize}")
-    return np.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
-
-
-def compute(name: str, dtype: DType, *values: Any) -> Any:
-    """One of the `ELEMENTWISE` operations on NumPy arrays or scalars."""
-    if name.removeprefix("total_") in COMPARISONS and name not in COMPARISONS:
-        return compute(name.removeprefix("total_"), BOOL, *map(_total_order, values))
-    if name in _COMPOSITES:
-        return _COMPOSITES[name](*values)
-    return fold(name, dtype, *values)
-
 
 def _is_foldable(op: Operation, operands: Sequence[Tensor]) -> bool:
     if op.name not in ELEMENTWISE or any(v.dtype == OPAQUE for v in (*op.operands, *op.results)):
         return False
     if op.name in ("divide", "remainder", "power") and op.results[0].dtype.kind != "f":
-        right = operands[1].numbers(op.results[0].dtype)  # XLA and NumPy differ on the rest
-        return bool((compact(right) > 0).all())
+        right = operands[1].numbers(op.results[0].dtype)  # NumPy's x / 0 is not XLA's
+        return op.name != "power" and bool(compact(right).all())
     return True
 
 

@@ -82,7 +82,7 @@ def verify(
     exact = np.concatenate([np.zeros(0), *parts], None)
     with np.errstate(all="ignore"):
         scale = abs(matrix) @ seed + abs(exact)
-        epsilon = max(float(jax.dtypes.finfo(leaf.dtype).eps) for leaf in (*x, *parts))
+        epsilon = max(float(jnp.spacing(jnp.ones((), leaf.dtype).real)) for leaf in (*x, *parts))
         noise = 64 * epsilon * scale[np.isfinite(scale)].max(initial=0)
         wrong = np.flatnonzero(abs(matrix @ seed - exact) > epsilon**0.4 * scale + noise)
     if wrong.size:

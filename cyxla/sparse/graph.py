@@ -51,9 +51,9 @@ class Graph:
         return np.arange(self._count - count, self._count, dtype=np.int32)
 
     def link(self, parents: Nodes, children: Nodes) -> None:
-        """Adds one edge for each position of two int32 arrays."""
-        self._parents.frombytes(parents.tobytes())
-        self._children.frombytes(children.tobytes())
+        """Adds one edge for each position of two arrays."""
+        self._parents.frombytes(parents.astype(np.int32, copy=False).tobytes())
+        self._children.frombytes(children.astype(np.int32, copy=False).tobytes())
 
     def union(self, a: Nodes, b: Nodes) -> Nodes:
         """Position by position, with broadcasting. Of two marks it gives the greater."""
@@ -91,7 +91,12 @@ class Graph:
         groups = np.broadcast_to(np.arange(math.prod(kept)).reshape(kept), nodes.shape)
         return np.broadcast_to(self.merge(nodes, groups, math.prod(kept)).reshape(kept), shape)
 
-    def solve(self, outputs: Nodes) -> Any:
+    @property
+    def edges(self) -> int:
+        """How many have been recorded."""
+        return len(self._parents)
+
+    def solve(self, outputs: Nodes, most: int = _MOST_ENTRIES) -> Any:
         """A boolean CSR matrix with a row for each output and a column for each seed."""
         root = self.fresh(1)
         self.link(np.broadcast_to(root, outputs.shape), outputs)
@@ -105,7 +110,7 @@ class Graph:
         ranks, edges = _ordered(edges)
         wanted, rows = np.unique(ranks[np.cumsum(is_live)[outputs] - 1], return_inverse=True)
         sets = _sets(edges, ranks[FIRST : FIRST + self.seeds], wanted)
-        return _rows(sets, rows, self.seeds)
+        return _rows(sets, rows, self.seeds, most)
 
 
 def _matrix(rows: Nodes, columns: Nodes, size: int) -> Any:
@@ -176,9 +181,9 @@ def _members(members: _Set) -> NDArray[np.int32]:
     return np.flatnonzero(np.unpackbits(octets, bitorder="little").view(bool)).astype(np.int32)
 
 
-def _rows(sets: list[_Set], rows: NDArray[Any], width: int) -> Any:
+def _rows(sets: list[_Set], rows: NDArray[Any], width: int, most: int) -> Any:
     lengths = np.array([s.bit_count() if isinstance(s, int) else len(s) for s in sets], np.int64)
-    if (entries := int(lengths[rows].sum())) > _MOST_ENTRIES:
+    if (entries := int(lengths[rows].sum())) > most:
         raise Unsupported(
             f"The derivative is not sparse: {entries:,} of its {len(rows):,} by {width:,} entries "
             "may be nonzero. Give what couples them (a sum, say) a variable of its own, or pass "

@@ -1,5 +1,6 @@
 """A function of flat lists of arrays, and its products with seeds in each mode that JAX has."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -57,8 +58,16 @@ class Model:
         """The leaves of x, and the others."""
         return leaves[: self.count], leaves[self.count :]
 
-    def flat(self, x: Leaves, others: Leaves) -> Leaves:
-        """The function. Results that are not floats become floats, whose derivative is zero."""
+    @functools.cached_property
+    def flat(self) -> Flat:
+        """The function, traced once for the pattern and the nonzeros alike."""
+        return jax.jit(self._flat)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "flat"}
+
+    def _flat(self, x: Leaves, others: Leaves) -> Leaves:
+        """Results that are not floats become floats, whose derivative is zero."""
         results = jax.tree.leaves(self.function(*self.structure.unflatten([*x, *others])))
         arrays = map(jnp.asarray, results)
         return [

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,48 +10,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cyxla.errors import Unsupported
-from cyxla.program.evaluator import Evaluator, Interpreter, Operation, Region, movement
+from cyxla.program.evaluator import Interpreter, Operation, Region, Value, movement
 from cyxla.program.evaluator.domain import Arithmetic
-from cyxla.program.evaluator.operations import DType
-from cyxla.sparse import blocks, elementwise, indexing, reductions
+from cyxla.sparse import blocks, constants, elementwise, indexing, reductions
 from cyxla.sparse.graph import FIRST, UNKNOWN, ZERO, Graph
 from cyxla.sparse.reader import OPAQUE
+from cyxla.sparse.replay import replay
+from cyxla.sparse.scans import Scan, free_values, most_steps
 from cyxla.sparse.tensors import Tensor, agree, either, fixed, moved, unknown
 
 #: A rule gives None where it does not apply.
 Rule = Callable[[Graph, Operation, Sequence[Tensor]], list[Tensor] | None]
 
-_FEWEST_STEPS = 256
 _CAREFUL_ROUNDS = 8
-_FOLDING_BUDGET = 100_000
-
-
-class _Numbers:
-    """The evaluator's domain in which everything is known."""
-
-    def constant(self, value: np.generic) -> Any:
-        return value
-
-    def known(self, element: Any) -> Any:
-        return element
-
-    def apply(self, name: str, dtype: DType, *operands: Any) -> Any:
-        return elementwise.compute(name, dtype, *operands)
-
-    def pick(self, index: Any, candidates: Sequence[Any]) -> Any:
-        return candidates[index]
-
-
-def _evaluated(op: Operation, operands: Sequence[Tensor]) -> list[Tensor]:
-    """Constants that a rule left uncomputed, such as an `argsort`, which may yet be indices."""
-    evaluator = Evaluator(_Numbers(), _FOLDING_BUDGET)
-    pairs = zip(operands, op.operands, strict=True)
-    results = evaluator.apply(op, [evaluator.literal(x.numbers(v.dtype)) for x, v in pairs])
-    return [fixed(x.astype(v.dtype)) for x, v in zip(results, op.results, strict=True)]
 
 
 def _move(_: Graph, op: Operation, operands: Sequence[Tensor]) -> list[Tensor]:
-    rule, arithmetic = movement.RULES[op.name], Arithmetic(_Numbers(), 2**62)
+    rule, arithmetic = movement.RULES[op.name], Arithmetic(constants.Numbers(), 2**62)
     return [moved(lambda *arrays: rule(arithmetic, op, arrays)[0], *operands)]
 
 
@@ -74,15 +50,29 @@ _RULES: Mapping[str, Rule] = {
     **reductions.RULES,
     **blocks.RULES,
 }
-_EVALUATED = frozenset({"sort", "reduce", "reduce_window", "scatter"})
+
+
+def _last_uses(main: Region) -> dict[Operation, list[Value]]:
+    """The results of other operations of its region that each operation is the last to need."""
+    found = {}
+    for region in main, *(region for op in main.walk() for region in op.regions):
+        pending = {value for op in region.operations for value in op.results} - {*region.results}
+        for op in reversed(region.operations):
+            used = pending.intersection(
+                itertools.chain(op.operands, *(r.uses() for r in op.regions))
+            )
+            pending -= used
+            found[op] = list(used)
+    return found
 
 
 class Tracer(Interpreter[Tensor]):
     """Runs a program on what is known of its values, and records dependencies in a graph."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, main: Region) -> None:
         super().__init__()
         self.graph = graph
+        self._last_uses = _last_uses(main)
 
     def literal(self, array: NDArray[Any]) -> Tensor:
         """The tensor for an array of numbers."""
@@ -90,24 +80,27 @@ class Tracer(Interpreter[Tensor]):
 
     def apply(self, op: Operation, operands: Sequence[Tensor]) -> list[Tensor]:
         """The results of one operation."""
+        results = self._results(op, operands)
+        for value in self._last_uses.get(op, ()):
+            del self._tensors[value]
+        return results
+
+    def _results(self, op: Operation, operands: Sequence[Tensor]) -> list[Tensor]:
         if op.name == "while":
             return self._loop(op, list(operands))
         if op.name == "case":
             return self._branch(op, operands[0])
         rule = _RULES.get(op.name)
         if rule is None and op.regions:  # they may read anything from outside
-            used = {value for region in op.regions for value in region.uses()}
-            operands = [*operands, *(self._tensors[v] for v in used if v in self._tensors)]
+            operands = [*operands, *(self.tensor(v) for r in op.regions for v in free_values(r))]
         if op.name != "iota" and all(x.low == x.high == UNKNOWN for x in operands):
             return [unknown(result.shape) for result in op.results]
         if not any(result.size for result in op.results):
             return [unknown(result.shape) for result in op.results]
         results = rule and rule(self.graph, op, operands)
         results = results or blocks.dense(self.graph, op, operands)
-        if op.name in _EVALUATED and not results[0].is_fixed and all(x.is_fixed for x in operands):
-            with contextlib.suppress(Unsupported):
-                if all(value.dtype != OPAQUE for value in op.operands):
-                    return _evaluated(op, operands)
+        if not results[0].is_fixed and all(x.is_fixed for x in operands):
+            return constants.evaluated(op, operands) or results
         return results
 
     def _branch(self, op: Operation, selector: Tensor) -> list[Tensor]:
@@ -118,9 +111,10 @@ class Tracer(Interpreter[Tensor]):
         return [functools.reduce(functools.partial(either, self.graph), x) for x in outcomes]
 
     def _loop(self, op: Operation, state: list[Tensor]) -> list[Tensor]:
-        """Steps through a counted loop, for as long as it could still be walking along an array."""
+        with contextlib.suppress(Unsupported):
+            return replay(Scan(self.graph, op, state, self.tensor), _follow)
         condition, body = op.regions
-        for _ in range(max(_FEWEST_STEPS, *(value.size + 1 for value in body.uses()))):
+        for _ in range(most_steps(body) + 1):
             (goes_on,) = self.run(condition, state)
             if goes_on.high == ZERO:
                 return state
@@ -164,6 +158,10 @@ class Tracer(Interpreter[Tensor]):
         return state
 
 
+def _follow(graph: Graph, region: Region, arguments: Sequence[Tensor]) -> list[Tensor]:
+    return Tracer(graph, region).run(region, arguments)
+
+
 def dependencies(program: Region, seeded: range) -> Any:
     """Which elements of the `seeded` arguments each element of the results may depend on.
 
@@ -175,5 +173,5 @@ def dependencies(program: Region, seeded: range) -> Any:
         nodes = np.arange(first, first + program.arguments[k].size, dtype=np.int32)
         arguments[k] = Tensor(nodes.reshape(program.arguments[k].shape))
         first += nodes.size
-    results = [result.nodes for result in Tracer(graph).run(program, arguments)]
+    results = [result.nodes for result in _follow(graph, program, arguments)]
     return graph.solve(np.concatenate([np.empty(0, np.int32), *results], None))

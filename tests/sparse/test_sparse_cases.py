@@ -150,6 +150,23 @@ def test_no_mode_at_all():
         sparse_jacobian(lambda x: only_reverse(only_forward(x)), np.ones(4))
 
 
+def test_indices_from_long_constants_stay_known():
+    keys = np.random.default_rng(0).integers(50, size=(2, 3000))
+
+    def shuffled(x):
+        first = jnp.nonzero(jnp.asarray(keys[0]) == 7, size=5)[0]
+        return x[jnp.concatenate([jnp.argsort(keys[0] / 2), jnp.lexsort(keys), first])]
+
+    expected = [
+        np.argsort(keys[0], stable=True),
+        np.lexsort(keys),
+        np.flatnonzero(keys[0] == 7)[:5],
+    ]
+    np.testing.assert_array_equal(
+        sparse_jacobian(shuffled, np.ones(3000)).cols, np.hstack(expected)
+    )
+
+
 def test_open_loop_reaches_its_fixed_point():
     def shift(x):
         def step(state):
@@ -198,6 +215,6 @@ def defects(z):
 
 def test_multiple_shooting():
     jacobian, seen = check_jacobian(defects, 100, points=1)
-    assert (jacobian.nnz, jacobian.colors) == (seen.sum(), 6)
+    assert (jacobian.nnz, jacobian.colors) == (seen.sum(), 7)
     hessian, seen = check_hessian(lambda z: jnp.sum(defects(z) + z[:76].reshape(-1, 4) ** 2), 100)
     assert (hessian.nnz, hessian.colors) == (np.tril(seen).sum(), 3)

@@ -9,6 +9,7 @@ import pytest
 from scipy import sparse
 
 import cyxla as cx
+from cyxla.examples._models import rosenbrock
 from cyxla.sparse import sparse_hessian, sparse_jacobian
 
 X = np.array([1.0, 2.0, 3.0])
@@ -73,6 +74,13 @@ def test_float32_is_kept_unless_the_argument_is_wider():
     assert pattern(X).dtype == np.float64
 
 
+def test_python_number_does_not_widen_a_float32_trace():
+    x = X.astype(np.float32)
+    pattern = sparse_jacobian(lambda x, scale: scale * x, x, 1.0)
+    for values in jax.jit(pattern)(x, 2.0), jax.jit(lambda x: pattern(x, 2.0))(x):
+        np.testing.assert_array_equal(values, np.full(3, 2, np.float32), strict=True)
+
+
 def test_is_a_jax_function():
     pattern, x = sparse_jacobian(pair, jnp.asarray(X)), jnp.asarray(X)
     np.testing.assert_array_equal(jax.vmap(pattern)(jnp.stack([x, 2 * x]))[1], [4, 2, 1, 2])
@@ -83,7 +91,7 @@ def test_pickles_after_use():
     pattern = sparse_jacobian(jnp.flip, X)
     before = pattern.matrix(X).toarray()
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(pattern)).matrix(X).toarray(), before)
-    hessian = sparse_hessian(jnp.linalg.norm, X)
+    hessian = sparse_hessian(rosenbrock, X)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(hessian))(X), hessian(X))
 
 
