@@ -11,18 +11,20 @@ xla_abi_dep = subproject('xla-abi').get_variable('xla_abi_dep')
 # meson-python before 0.22 ignores install_rpath.
 rpath = get_option('system_libcyxla') ? [] : ['-Wl,-rpath,$ORIGIN/lib']
 
+cython_args = ['-X', 'freethreading_compatible=True', '-I', meson.project_source_root()]
 extensions = {'_runtime': [], '_call': [numpy_dep], '_callbacks': [xla_abi_dep]}
 foreach name, dependencies : extensions
   py.extension_module(
     name,
     name + '.pyx',
-    cython_args: ['-X', 'freethreading_compatible=True', '-I', meson.project_source_root()],
+    cython_args: cython_args,
     dependencies: [cyxla_dep, dependencies],
     install: true,
     link_args: rpath,
     subdir: 'cyxla',
   )
 endforeach
+subdir('solvers')
 
 install_subdir(
   meson.current_source_dir(),

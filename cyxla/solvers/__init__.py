@@ -1,0 +1,1 @@
+"""JAX functions in native solvers: `ipopt`, `scip`, `cvode`, and bare function `pointers`."""

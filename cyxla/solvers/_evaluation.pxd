@@ -1,0 +1,39 @@
+cimport cython
+from libc.stdint cimport int64_t
+from posix.time cimport clock_gettime, timespec
+
+from cyxla.capi cimport cyxla_context
+
+
+cdef enum Outcome:
+    FINITE, NOT_FINITE, FAILED
+
+
+cdef inline int64_t nanoseconds(int clock) noexcept nogil:
+    cdef timespec now
+    clock_gettime(clock, &now)
+    return now.tv_sec * 1000000000 + now.tv_nsec
+
+
+@cython.final
+cdef class Watch:
+    cdef readonly object error
+    cdef bint stopped
+    cdef int64_t next_poll
+
+    cdef void fail(self, const char *name) noexcept nogil
+    cdef bint must_stop(self) noexcept nogil
+
+
+@cython.final
+cdef class Evaluator:
+    cdef object executable
+    cdef cyxla_context *context
+    cdef void **inputs
+    cdef double *result
+    cdef size_t size
+    cdef bytes name
+    cdef const char *c_name
+    cdef readonly size_t calls, not_finite
+
+    cdef Outcome evaluate(self, double *out) noexcept nogil

@@ -1,0 +1,15 @@
+from cyxla.solvers._evaluation import Evaluator, Watch
+
+EVALUATIONS: tuple[int, ...]
+AFTER_ITERATION: int
+
+class Callbacks:
+    def __init__(
+        self, watch: Watch, evaluators: list[Evaluator | None], jacobian: bytes, hessian: bytes
+    ) -> None: ...
+    @property
+    def address(self) -> int: ...
+    @property
+    def iterations(self) -> int: ...
+    @property
+    def seconds(self) -> list[float]: ...

@@ -1,0 +1,127 @@
+"""Ipopt's callbacks. They return an int, which serves both its old and its new `Bool`."""
+
+cimport cython
+from libc.stdint cimport int64_t, uintptr_t
+from libc.string cimport memcpy
+from posix.time cimport CLOCK_MONOTONIC
+
+from cyxla.solvers._evaluation cimport FAILED, FINITE, Evaluator, Outcome, Watch, nanoseconds
+
+
+cdef enum:
+    OBJECTIVE, GRADIENT, CONSTRAINTS, JACOBIAN, HESSIAN, CALLBACK_COUNT
+
+
+@cython.final
+cdef class Callbacks:
+    """The user data of one solve. A structure is the rows and then the columns, as C ints."""
+
+    cdef Watch watch
+    cdef list evaluators
+    cdef void *slots[CALLBACK_COUNT]
+    cdef int64_t spent[CALLBACK_COUNT]
+    cdef bytes jacobian_structure, hessian_structure
+    cdef const int *jacobian_indices
+    cdef const int *hessian_indices
+    cdef readonly int iterations
+
+    def __cinit__(self, Watch watch not None, list evaluators, bytes jacobian, bytes hessian):
+        self.watch, self.evaluators = watch, evaluators
+        for index in range(CALLBACK_COUNT):
+            if evaluators[index] is not None:
+                self.slots[index] = <void *><Evaluator?>evaluators[index]
+        self.jacobian_structure, self.hessian_structure = jacobian, hessian
+        self.jacobian_indices = <const int *><const char *>jacobian
+        self.hessian_indices = <const int *><const char *>hessian
+
+    @property
+    def address(self):
+        return <uintptr_t><void *>self
+
+    @property
+    def seconds(self):
+        return [self.spent[index] * 1e-9 for index in range(CALLBACK_COUNT)]
+
+    cdef Outcome run(self, int which, int n, const double *x, double *out) noexcept nogil:
+        memcpy((<Evaluator>self.slots[which]).inputs[0], x, n * sizeof(double))
+        return (<Evaluator>self.slots[which]).evaluate(out)
+
+    cdef void report(self, int which, int n, const double *x) noexcept nogil:
+        # Ipopt asks for derivatives first. If the function fails there too, that is the cause.
+        if which in (GRADIENT, JACOBIAN) and self.run(which - 1, n, x, NULL) == FAILED:
+            which -= 1
+        self.watch.fail((<Evaluator>self.slots[which]).c_name)
+
+    cdef int evaluate(self, int which, int n, const double *x, double *out) noexcept nogil:
+        if self.slots[which] == NULL:  # a problem without constraints
+            return True
+        if self.watch.stopped:
+            return False
+        cdef int64_t start = nanoseconds(CLOCK_MONOTONIC)
+        cdef Outcome outcome = self.run(which, n, x, out)
+        self.spent[which] += nanoseconds(CLOCK_MONOTONIC) - start
+        if outcome == FAILED:
+            self.report(which, n, x)
+        return outcome == FINITE
+
+
+cdef int copy_structure(const int *indices, int count, int *rows, int *columns) noexcept nogil:
+    if count:
+        memcpy(rows, indices, count * sizeof(int))
+        memcpy(columns, indices + count, count * sizeof(int))
+    return True
+
+
+cdef int objective(int n, double *x, int _new, double *out, void *data) noexcept nogil:
+    return (<Callbacks>data).evaluate(OBJECTIVE, n, x, out)
+
+
+cdef int gradient(int n, double *x, int _new, double *out, void *data) noexcept nogil:
+    return (<Callbacks>data).evaluate(GRADIENT, n, x, out)
+
+
+cdef int constraints(int n, double *x, int _new, int _m, double *out, void *data) noexcept nogil:
+    return (<Callbacks>data).evaluate(CONSTRAINTS, n, x, out)
+
+
+cdef int jacobian(
+    int n, double *x, int _new, int _m, int count, int *rows, int *columns, double *out, void *data
+) noexcept nogil:
+    if out == NULL:
+        return copy_structure((<Callbacks>data).jacobian_indices, count, rows, columns)
+    return (<Callbacks>data).evaluate(JACOBIAN, n, x, out)
+
+
+cdef int hessian(
+    int n, double *x, int _new, double factor, int m, double *multipliers, int _new_multipliers,
+    int count, int *rows, int *columns, double *out, void *data,
+) noexcept nogil:
+    if (<Callbacks>data).slots[HESSIAN] == NULL:
+        return False
+    if out == NULL:
+        return copy_structure((<Callbacks>data).hessian_indices, count, rows, columns)
+    cdef void **inputs = (<Evaluator>(<Callbacks>data).slots[HESSIAN]).inputs
+    (<double *>inputs[1])[0] = factor
+    if m:
+        memcpy(inputs[2], multipliers, m * sizeof(double))
+    return (<Callbacks>data).evaluate(HESSIAN, n, x, out)
+
+
+cdef int after_iteration(
+    int _mode, int iteration, double _objective, double _primal, double _dual, double _mu,
+    double _step, double _regularization, double _dual_length, double _primal_length, int _trials,
+    void *data,
+) noexcept nogil:
+    (<Callbacks>data).iterations = iteration
+    return not (<Callbacks>data).watch.must_stop()
+
+
+# In the order that CreateIpoptProblem takes them.
+EVALUATIONS = (
+    <uintptr_t>objective,
+    <uintptr_t>constraints,
+    <uintptr_t>gradient,
+    <uintptr_t>jacobian,
+    <uintptr_t>hessian,
+)
+AFTER_ITERATION = <uintptr_t>after_iteration

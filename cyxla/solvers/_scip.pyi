@@ -1,0 +1,17 @@
+from collections.abc import Callable, Sequence
+
+from cyxla.executable import Executable
+
+def bind(address_of: Callable[[str], int]) -> None: ...
+def owns(scip: int, variable: int) -> bool: ...
+def constrain(
+    scip: int,
+    executable: Executable,
+    constants: bytes,
+    anchor: bytes,
+    name: bytes,
+    identity: int,
+    variables: Sequence[int],
+    epigraph: int,
+) -> int: ...
+def take_failure() -> str | None: ...

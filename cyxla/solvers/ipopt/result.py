@@ -1,0 +1,74 @@
+"""What a solve returns."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+MESSAGES = {
+    0: "Ipopt found a locally optimal point.",
+    1: "Ipopt found a point that is optimal to its acceptable tolerances.",
+    2: "Ipopt converged to a locally infeasible point. The constraints may have no solution.",
+    3: "The search direction became too small.",
+    4: "The iterates diverge. The problem may be unbounded.",
+    5: "The solve was stopped.",
+    6: "Ipopt found a feasible point of a square problem.",
+    -1: "The limit max_iter was reached.",
+    -2: "The restoration phase failed.",
+    -3: "A step could not be computed.",
+    -4: "The limit max_cpu_time was reached.",
+    -5: "The limit max_wall_time was reached.",
+    -10: "There are more equality constraints than free variables.",
+    -11: "Ipopt finds the problem's definition invalid.",
+    -12: "An option is invalid, or needs a linear solver that this Ipopt lacks.",
+    -13: "A function or a derivative is not finite at a point that Ipopt cannot step back from.",
+    -100: "Ipopt met an unrecoverable exception.",
+    -101: "Ipopt met an exception that is not its own.",
+    -102: "Ipopt ran out of memory.",
+    -199: "Ipopt met an internal error.",
+}
+SUCCESSES = (0, 1, 6)
+INVALID_OPTION = -12
+
+
+class Multipliers(NamedTuple):
+    """At an optimum, `gradient + jacobian.T @ constraints - lower + upper` is zero."""
+
+    constraints: Any
+    """Shaped as the constraints are; None without any."""
+    lower: Any
+    """Of the variables' lower bounds, shaped as `x`."""
+    upper: Any
+
+
+class Callback(NamedTuple):
+    """The work of one callback during a solve."""
+
+    calls: int
+    seconds: float
+    not_finite: int
+    """The calls that were reported to Ipopt as failed evaluations."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """The point at which Ipopt stopped, named as in `scipy.optimize`."""
+
+    x: Any
+    """Shaped as `x0`."""
+    fun: float
+    success: bool
+    status: int
+    """Ipopt's own; 0 is an optimum."""
+    message: str
+    nit: int
+    constraints: Any
+    """Their values at `x`; None without any."""
+    multipliers: Multipliers
+    callbacks: dict[str, Callback]
+    """For those of "objective", "gradient", "constraints", "jacobian" and "hessian" that exist."""
+    seconds: float
+    """In Ipopt, callbacks included."""
+
+    @property
+    def nfev(self) -> int:
+        """The evaluations of the objective."""
+        return self.callbacks["objective"].calls

@@ -1,0 +1,21 @@
+libm = meson.get_compiler('c').find_library('m')
+
+# Each module, and the C files that it wraps.
+solver_extensions = {
+  '_cvode': [],
+  '_evaluation': [],
+  '_ipopt': [],
+  '_pointers': ['trampolines.c'],
+  '_scip': ['scip_handler.c', 'tangents.c'],
+}
+foreach name, sources : solver_extensions
+  py.extension_module(
+    name,
+    [name + '.pyx', sources],
+    cython_args: cython_args,
+    dependencies: [cyxla_dep, dependency('threads'), libm],
+    install: true,
+    link_args: get_option('system_libcyxla') ? [] : ['-Wl,-rpath,$ORIGIN/../lib'],
+    subdir: 'cyxla/solvers',
+  )
+endforeach

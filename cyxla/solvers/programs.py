@@ -1,0 +1,129 @@
+"""Compiles the programs that a solver calls, all in float64, and holds their parameters."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from cyxla.arguments import convert
+from cyxla.compiler import compile_program
+from cyxla.errors import ArgumentError
+from cyxla.executable import Executable
+from cyxla.program.lowering import lower
+from cyxla.program.shapes import leaf_names
+from cyxla.signature import Spec
+from cyxla.solvers.trees import FLOAT64, as_array, is_number_list, split
+
+_COMPILE_OPTIONS = ("disk_cache", "engine", "generator", "host_callbacks", "target")
+
+
+def _parameter(value: Any) -> Any:
+    if jnp.issubdtype(getattr(value, "dtype", FLOAT64), jax.dtypes.prng_key):
+        raise ArgumentError("params holds a PRNG key. Pass jax.random.key_data(key) instead.")
+    array = as_array("A leaf of params", value)
+    if jnp.issubdtype(array.dtype, jnp.floating):
+        return array.astype(np.float64)
+    return array.astype(np.complex128) if np.iscomplexobj(array) else array
+
+
+@dataclass(frozen=True)
+class Params:
+    """The last argument of a user's functions, which may change between solves."""
+
+    structure: Any  # None if the functions take no such argument
+    leaves: tuple[Spec, ...] = ()
+    first: tuple[bytes, ...] = ()
+
+    @classmethod
+    def of(cls, example: Any) -> "Params":
+        """Floats become float64, and a list of numbers an array."""
+        if example is None:
+            return cls(None)
+        tree = jax.tree.map(
+            _parameter, example, is_leaf=lambda node: type(node) is list and is_number_list(node)
+        )
+        arrays, structure = jax.tree.flatten(tree)
+        named = zip(leaf_names("params", tree), arrays, strict=True)
+        specs = tuple(Spec(name, array.shape, array.dtype) for name, array in named)
+        return cls(structure, specs, tuple(array.tobytes() for array in arrays))
+
+    def examples(self) -> list[Any]:
+        """The first values of the leaves."""
+        return self.unpack(self.first)
+
+    def unpack(self, packed: Sequence[bytes]) -> list[Any]:
+        """The leaves whose memory `pack` gave."""
+        pairs = zip(self.leaves, packed, strict=True)
+        return [np.frombuffer(data, spec.dtype).reshape(spec.shape) for spec, data in pairs]
+
+    def arguments(self, leaves: tuple[Any, ...]) -> tuple[Any, ...]:
+        """What to pass after a function's own arguments."""
+        return () if self.structure is None else (self.structure.unflatten(leaves),)
+
+    def pack(self, params: Any) -> list[bytes]:
+        """The memory of each leaf; that of the first values for None."""
+        if params is None:
+            return list(self.first)
+        if self.structure is None:
+            raise ArgumentError(
+                "The problem was made without params. Give it an example: Problem(..., params=...)."
+            )
+        arrays = map(convert, self.leaves, split("params", self.structure, params))
+        return [array.tobytes() for array in arrays]
+
+
+def check_function(name: str, function: object) -> None:
+    """Raises unless it can be called."""
+    if not callable(function):
+        raise ArgumentError(f"{name} must be a JAX function, but is a {type(function).__name__}.")
+
+
+def check_options(options: Mapping[str, Any], advice: str = "") -> None:
+    """Raises for a keyword that is neither the solver's nor the compiler's."""
+    if unknown := options.keys() - _COMPILE_OPTIONS:
+        raise ArgumentError(
+            f"There is no keyword {min(unknown)!r}. {advice}The compiler's options are "
+            f"{', '.join(_COMPILE_OPTIONS)}."
+        )
+
+
+def scalar(name: str, result: Any) -> jax.Array:
+    """While tracing: a function's result, which must be one real number."""
+    leaves = list(map(jnp.asarray, jax.tree.leaves(result)))
+    if len(leaves) != 1 or leaves[0].size != 1 or leaves[0].dtype.kind in "bc":
+        found = ", ".join(f"{leaf.dtype}{list(leaf.shape)}" for leaf in leaves) or "nothing"
+        raise ArgumentError(f"{name} must return one real number, but returns {found}.")
+    return jnp.reshape(jnp.asarray(leaves[0], jnp.float64), ())
+
+
+def gradient_of(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+    """In reverse mode; or in forward mode where JAX has no other, as through `while_loop`."""
+
+    def gradient(*arguments: Any) -> jax.Array:
+        result: jax.Array
+        try:
+            result = jax.grad(function)(*arguments)
+        except (ValueError, NotImplementedError):
+            result = jax.jacfwd(function)(*arguments)
+        return result
+
+    return gradient
+
+
+def build(
+    name: str, function: Callable[..., Any], examples: list[Any], options: Mapping[str, Any]
+) -> Executable:
+    """Compiles a function of flat arguments for this process's CPU."""
+
+    def main(*arguments: Any) -> Any:
+        return function(*arguments)
+
+    main.__name__ = name
+    rest = dict(options)
+    program = lower(
+        main, examples, platform="cpu", host_callbacks=rest.pop("host_callbacks", False)
+    )
+    return compile_program(program, structural_zeros=True, **rest)[0]

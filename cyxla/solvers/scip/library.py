@@ -1,0 +1,61 @@
+"""PySCIPOpt, and the SCIP behind it."""
+
+import ctypes
+import functools
+import importlib
+from typing import Any
+
+from cyxla import _runtime
+from cyxla.errors import ArgumentError, NotFound, Unsupported
+from cyxla.solvers import _scip
+from cyxla.solvers.libraries import address_of
+
+_ADVICE = (
+    'Run `pip install "pyscipopt>=6,<7"` (cyxla\'s extra `scip`), or `conda install -c '
+    "conda-forge pyscipopt`."
+)
+_VERSION = 10  # whose callbacks the handler is written for
+_PROBLEM_STAGE = 1
+
+
+@functools.cache
+def pyscipopt() -> Any:
+    """The module `pyscipopt.scip`. The handler is bound to the very SCIP that it uses."""
+    try:
+        module = importlib.import_module("pyscipopt.scip")
+    except ImportError as error:
+        raise NotFound(f"PySCIPOpt cannot be imported: {error}. {_ADVICE}") from None
+    library = ctypes.CDLL(module.__file__)
+    if (version := library.SCIPmajorVersion()) != _VERSION:
+        raise Unsupported(f"PySCIPOpt has SCIP {version}, but cyxla needs {_VERSION}. {_ADVICE}")
+    _scip.bind(functools.partial(address_of, library))
+    return module
+
+
+def check_model(model: object) -> None:
+    """Raises unless it is a model."""
+    if not isinstance(model, pyscipopt().Model):
+        raise ArgumentError(
+            f"The first argument must be a pyscipopt.Model, but is a {type(model).__name__}."
+        )
+
+
+def open_model(model: Any) -> int:
+    """The address of a model's SCIP, which must be able to take constraints."""
+    check_model(model)
+    if model.getStage() != _PROBLEM_STAGE:
+        raise ArgumentError(
+            f"The model takes no new function in the stage {model.getStageName()}. After a solve, "
+            "call model.freeTransform() first."
+        )
+    return _runtime.capsule_address(model.to_ptr(False))
+
+
+def addresses(model: Any, variables: list[Any]) -> list[int]:
+    """The SCIP_VAR of each of a model's variables."""
+    scip, found = open_model(model), [variable.ptr() for variable in variables]
+    if not all(_scip.owns(scip, address) for address in found):
+        raise ArgumentError(
+            "A variable belongs to another model, or was deleted. Pass this model's variables."
+        )
+    return found

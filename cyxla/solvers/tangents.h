@@ -1,0 +1,45 @@
+/* A convex function's value, gradient and tangents. Nothing here knows of a solver. */
+#ifndef CX_TANGENTS_H
+#define CX_TANGENTS_H
+
+#include <cyxla.h>
+#include <stdbool.h>
+
+/* The program maps (x, constants) to one vector: the value, then the gradient. */
+typedef struct {
+  cyxla_executable *executable;
+  const void *constants;
+  const double *anchor; /* a point where the value and the gradient are finite */
+  const char *name;
+  uint64_t identity; /* equal only for the same function with the same constants */
+} cx_convex;
+
+/* One caller's copy of a function. It serves one thread at a time. */
+typedef struct {
+  cx_convex function;
+  size_t size;
+  double *point;      /* the caller's, to fill before it evaluates */
+  double *x, *result; /* where the program last ran, and what it gave */
+  bool has_result;
+  cyxla_context *context;
+  double *history; /* the latest tangents, each a point and its result */
+  size_t tangent_count;
+} cx_tangents;
+
+/* Copies what `function` points to. NULL if memory is short. */
+cx_tangents *cx_tangents_create(const cx_convex *function);
+void cx_tangents_destroy(cx_tangents *self);
+
+/* Leaves the result at `point`. This and the next return false after a failure. */
+bool cx_tangents_evaluate(cx_tangents *self);
+
+/* A tangent at `point`; or, where that is too steep or does not exist, one on the way to the
+ * anchor that exceeds `target` at `point`. It fails if the tangents so far prove the function not
+ * to be convex. */
+bool cx_tangents_find(cx_tangents *self, double target, double *slopes, double *constant);
+
+/* The calling thread's first failure since it last took one, or NULL. The text lasts until that
+ * thread's next failure. */
+const char *cx_tangents_failure(bool take);
+
+#endif

@@ -1,0 +1,162 @@
+"""Pytrees as users write them, and the flat float64 vectors that solvers want."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from cyxla.arguments import convert
+from cyxla.errors import ArgumentError
+from cyxla.program.shapes import leaf_names
+from cyxla.signature import Spec
+
+Vector: TypeAlias = NDArray[np.float64]
+FLOAT64 = np.dtype(np.float64)
+
+
+def is_number_list(node: Any) -> bool:
+    """Whether a list or a plain tuple holds only numbers, at any depth, and so means an array."""
+    return (
+        type(node) in (list, tuple)
+        and len(node) > 0
+        and all(isinstance(item, int | float | np.number) or is_number_list(item) for item in node)
+    )
+
+
+def as_array(name: str, value: Any) -> NDArray[Any]:
+    """A leaf as an array of numbers."""
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(f"{name} is no array: {error}") from None
+    if not (array.dtype == bool or jnp.issubdtype(array.dtype, jnp.number)):
+        raise ArgumentError(f"{name} must hold numbers, but is {value!r}.")
+    return array
+
+
+def split(name: str, structure: Any, tree: Any) -> list[Any]:
+    """What stands in a tree where the structure has its leaves."""
+    try:
+        return list(structure.flatten_up_to(tree))
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(f"{name} must have the structure {structure}: {error}") from None
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where each leaf of a pytree lies in one vector."""
+
+    name: str
+    structure: Any
+    leaves: tuple[Spec, ...]
+    size: int
+
+    @classmethod
+    def _of(cls, name: str, tree: Any) -> "Layout":
+        leaves, structure = jax.tree.flatten(tree)
+        names = leaf_names(name, tree)
+        specs = tuple(Spec(n, leaf.shape, FLOAT64) for n, leaf in zip(names, leaves, strict=True))
+        return cls(name, structure, specs, sum(math.prod(spec.shape) for spec in specs))
+
+    @classmethod
+    def of_variables(cls, name: str, example: Any) -> "Layout":
+        """The layout of a user's start. A list of numbers is an array, as it is in SciPy."""
+        tree = jax.tree.map(lambda leaf: as_array(name, leaf), example, is_leaf=is_number_list)
+        if not (layout := cls._of(name, tree)).size:
+            raise ArgumentError(f"{name} holds no numbers. Give at least one variable.")
+        return layout
+
+    @classmethod
+    def of_results(cls, name: str, results: Any) -> "Layout":
+        """The layout of what `jax.eval_shape` gave."""
+        for leaf_name, leaf in zip(
+            leaf_names(name, results), jax.tree.leaves(results), strict=True
+        ):
+            if not any(jnp.issubdtype(leaf.dtype, kind) for kind in (jnp.floating, jnp.integer)):
+                raise ArgumentError(f"{leaf_name} must be real numbers, but is {leaf.dtype}.")
+        return cls._of(name, results)
+
+    def flatten(self, tree: Any, name: str | None = None) -> Vector:
+        """A new vector of a tree's values, which must be finite."""
+        parts = map(convert, self.leaves, split(name or self.name, self.structure, tree))
+        vector = np.concatenate([np.empty(0), *parts], axis=None)
+        if not (finite := np.isfinite(vector)).all():
+            at = int(finite.argmin())
+            raise ArgumentError(
+                f"{name or self.name} must be finite, but is {vector[at]} at {self.element(at)}."
+            )
+        return vector
+
+    def unflatten(self, vector: Any) -> Any:
+        """The tree in the last axis of a NumPy or JAX array. Other axes lead every leaf."""
+        leaves, start = [], 0
+        for spec in self.leaves:
+            end = start + math.prod(spec.shape)
+            leaves.append(vector[..., start:end].reshape(vector.shape[:-1] + spec.shape))
+            start = end
+        return self.structure.unflatten(leaves)
+
+    def element(self, index: int) -> str:
+        """As in `x0['speed'][3, 1]`."""
+        for spec in self.leaves:
+            if index < math.prod(spec.shape):
+                break
+            index -= math.prod(spec.shape)
+        position = list(map(int, np.unravel_index(index, spec.shape)))
+        return f"{spec.name}{position or ''}"
+
+    def broadcast(self, name: str, value: Any, missing: float) -> Vector:
+        """A value for each element, from a tree in which a number or None may stand for a part."""
+        if isinstance(value, int | float):
+            return np.full(self.size, value, np.float64)
+        parts = _spread(name, value, self.structure.unflatten(self.leaves), missing)
+        return np.concatenate([np.empty(0), *parts], axis=None)
+
+
+def _real(name: str, value: Any, missing: float) -> Vector:
+    def filled(item: Any) -> Any:
+        if isinstance(item, list | tuple):
+            return list(map(filled, item))
+        return missing if item is None else item
+
+    if np.iscomplexobj(array := as_array(name, filled(value))):
+        raise ArgumentError(f"{name} must be real, but is {array.dtype}.")
+    return array.astype(np.float64)
+
+
+def _spread(name: str, value: Any, specs: Any, missing: float) -> list[Vector]:
+    if isinstance(specs, Spec):
+        array = _real(name, value, missing)
+        try:
+            return [np.broadcast_to(array, specs.shape or (1,))]
+        except ValueError:
+            raise ArgumentError(
+                f"{name} has the shape {array.shape}, which does not fit {specs.name} of the shape "
+                f"{specs.shape}. Give one number, or one for each element."
+            ) from None
+    children, node = jax.tree.flatten(specs, is_leaf=lambda child: child is not specs)
+    if value is None or getattr(value, "ndim", None) == 0 or isinstance(value, int | float):
+        values = [value] * len(children)
+    elif type(specs) in (list, tuple) and (type(value) in (list, tuple) or hasattr(value, "ndim")):
+        if len(value) != len(children):
+            raise ArgumentError(
+                f"{name} has {len(value)} entries for a sequence of {len(children)}. Give one "
+                "number, or one entry for each."
+            )
+        values = list(value)
+    else:
+        values = split(name, node, value)
+    pairs = zip(values, children, strict=True)
+    return [
+        part for v, child in pairs if child is not None for part in _spread(name, v, child, missing)
+    ]
+
+
+def concatenate(tree: Any) -> jax.Array:
+    """While tracing: a tree's values as one float64 vector."""
+    parts = [jnp.asarray(leaf, jnp.float64).ravel() for leaf in jax.tree.leaves(tree)]
+    return jnp.concatenate(parts) if parts else jnp.zeros(0, jnp.float64)

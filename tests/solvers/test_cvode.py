@@ -1,0 +1,166 @@
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.linalg import expm
+from solver_models import ctrl_c_after, failing, robertson
+
+import cyxla as cx
+from cyxla.solvers import cvode
+
+TIGHT = {"rtol": 1e-10, "atol": 1e-12}
+
+
+@pytest.fixture(scope="module")
+def decay():
+    return cvode.Problem(lambda t, y, rate: -rate * y, np.ones(2), params=1.0)
+
+
+def test_robertson_reaches_its_reference_in_float64(way):
+    with jax.enable_x64(False):
+        solution = cvode.solve(robertson, [1, 0, 0], [0, 40], **TIGHT, **way)
+        assert not jax.enable_x64.value
+    assert solution.success and solution.counts["jacobian"] > 0
+    reference = [[1, 0, 0], [0.7158270687, 0.9185534765e-5, 0.2841637457]]
+    np.testing.assert_allclose(solution.y, reference, rtol=1e-7)
+
+
+@pytest.mark.parametrize("method", ["bdf", "adams"])
+@pytest.mark.parametrize("jacobian", ["auto", "numeric", "none"])
+def test_a_forced_oscillator_as_a_pytree(method, jacobian):
+    def rhs(t, y, p):
+        return {"x": y["v"], "v": p["force"] * jnp.cos(2 * t) - y["x"]}
+
+    times, start = np.linspace(0, 5, 7), {"x": 0.0, "v": 0.0}
+    options = {"params": {"force": 3.0}, "method": method, "jacobian": jacobian}
+    solution = cvode.solve(rhs, start, times, **options, **TIGHT)
+    np.testing.assert_allclose(solution.y["x"], np.cos(times) - np.cos(2 * times), atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("jacobian", "bandwidths"), [("auto", (2, 1)), ("dense", None), ((3, 3), (2, 1))]
+)
+def test_each_entry_of_an_unsymmetric_jacobian_is_in_its_place(jacobian, bandwidths):
+    random = np.random.default_rng(0)
+    bands = {-2: 3e4, -1: -1e4, 1: 4e3}
+    matrix = sum(np.diag(v * random.uniform(0.5, 1, 30 - abs(k)), k) for k, v in bands.items())
+    matrix -= np.diag(abs(matrix).sum(axis=1) + 1)
+
+    def rhs(t, y):
+        parts = (np.diag(matrix, k) * y[max(k, 0) : 30 + min(k, 0)] for k in (-2, -1, 0, 1))
+        return 1e3 + sum(jnp.pad(p, (max(-k, 0), max(k, 0))) for k, p in enumerate(parts, -2))
+
+    problem = cvode.Problem(rhs, np.ones(30), jacobian=jacobian)
+    solution = problem.solve(np.ones(30), [0, 1e-4, 100], **TIGHT)
+    rest = np.linalg.solve(matrix, np.full(30, -1e3))
+    expected = [rest + expm(t * matrix) @ (1 - rest) for t in solution.t]
+    np.testing.assert_allclose(solution.y, expected, rtol=1e-6, atol=1e-8)
+    assert problem.bandwidths == bandwidths
+    # With a misplaced entry the answer is still right, but Newton's method keeps failing.
+    assert solution.counts["convergence_failures"] == 0
+
+
+@pytest.mark.parametrize("times", [[2], [1, 1, 2, 2, 3, 3], [3, 2, -1], [0, 0]])
+def test_times_may_repeat_or_run_backwards(decay, times):
+    solution = decay.solve([1, 2], times, params=0.5, **TIGHT)
+    expected = np.outer(np.exp(-0.5 * np.subtract(times, times[0])), [1, 2])
+    np.testing.assert_allclose(solution.y, expected, rtol=1e-7)
+
+
+def test_rhs_is_not_called_beyond_the_last_time():
+    def rhs(t, y):
+        return failing("beyond", t, lambda t: t > 1)
+
+    solution = cvode.solve(rhs, 0.0, [0, 1], host_callbacks=True, jacobian="numeric", **TIGHT)
+    np.testing.assert_allclose(solution.y, [0, 0.5], atol=1e-8)
+
+
+def test_max_step_size_finds_a_pulse():
+    pulse = cvode.Problem(lambda t, y: jnp.exp(-(((t - 70) / 0.1) ** 2)), 0.0)
+    solution = pulse.solve(0.0, [0, 100], max_step_size=0.1, **TIGHT)
+    assert solution.y[-1] == pytest.approx(0.1 * np.pi**0.5)
+
+
+def test_an_infinite_slope_does_not_stop_it():
+    solution = cvode.solve(lambda t, y: jnp.array([-jnp.sqrt(y[0]), -y[1]]), [0, 1], [0, 1])
+    np.testing.assert_allclose(solution.y[-1], [0, np.exp(-1)], atol=1e-5)
+
+
+def test_a_failure_is_told_and_unreached_rows_are_nan(capfd):
+    solution = cvode.solve(lambda t, y: jnp.sqrt(1 - t), 0.0, [0, 0.5, 2, 3], max_steps=999)
+    assert (solution.success, solution.reached) == (False, 2)
+    assert solution.y[1] == pytest.approx(2 / 3 * (1 - 0.5**1.5), rel=1e-4)
+    assert np.isnan(solution.y[2:]).all()
+    assert "At t = " in solution.message and "not finite" in solution.message
+    assert capfd.readouterr() == ("", "")
+
+
+def test_too_many_steps(decay):
+    solution = decay.solve([1, 1], [0, 10], max_steps=3)
+    assert not solution.success and "max_steps" in solution.message
+
+
+def test_a_failing_program_raises_with_the_rows_so_far():
+    def rhs(t, y):
+        return 0 * failing("too late", t, lambda t: t > 5) - y
+
+    with pytest.raises(cx.ExecutionError, match=r"rhs failed.*too late") as caught:
+        cvode.solve(rhs, 1.0, [0, 1, 9], host_callbacks=True)
+    assert caught.value.result.y[1] == pytest.approx(np.exp(-1), rel=1e-4)
+
+
+def test_ctrl_c_stops_a_solve(decay):
+    with pytest.raises(KeyboardInterrupt) as caught, ctrl_c_after(0.3):
+        decay.solve([1, 1], [0, 1e9], max_step_size=1e-3, max_steps=np.inf)
+    assert caught.value.result.reached == 1
+
+
+def test_threads_share_an_unpickled_problem(decay):
+    copy, rates = pickle.loads(pickle.dumps(decay)), np.linspace(0, 2, 64)
+    with ThreadPoolExecutor(4) as pool:
+        ends = pool.map(lambda r: copy.solve([1, 1], [0, 1], params=r, **TIGHT).y[-1, 0], rates)
+    np.testing.assert_allclose(list(ends), np.exp(-rates), rtol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"y0": [1, 2, 3]}, r"must be float64\[2\]"),
+        ({"y0": [1, np.nan]}, r"nan at y0\[1\]"),
+        ({"y0": [1, 1j]}, "complex"),
+        ({"times": 5.0}, r"pass \[0, T\]"),
+        ({"times": []}, "starts with the time"),
+        ({"times": [0, 2, 1]}, r"times\[2\] = 1.0 follows 2.0"),
+        ({"times": [0, np.inf]}, "finite"),
+        ({"rtol": -1}, "rtol"),
+        ({"rtol": None}, "rtol"),
+        ({"atol": [1, 2, 3]}, "atol has the shape"),
+        ({"atol": [1, np.nan]}, r"nan for y0\[1\]"),
+        ({"method": "rk4"}, "adams, bdf"),
+        ({"max_steps": 0}, "max_steps"),
+        ({"params": [1.0, 2.0]}, "'params' must be"),
+    ],
+)
+def test_bad_input_to_solve(decay, change, message):
+    with pytest.raises(cx.ArgumentError, match=message):
+        decay.solve(**{"y0": [1, 1], "times": [0, 1]} | change)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"rhs": lambda t, y: y[:2]}, r"must return float64\[3\] for y0"),
+        ({"rhs": None}, "must be a JAX function"),
+        ({"y0": []}, "no numbers"),
+        ({"y0": "abc"}, "must hold numbers"),
+        ({"jacobian": (0, 0)}, r"bandwidths are \(1, 2\)"),
+        ({"jacobian": "sparse"}, "auto, dense"),
+        ({"reltol": 1}, "no keyword 'reltol'"),
+    ],
+)
+def test_bad_problems(change, message):
+    with pytest.raises(cx.ArgumentError, match=message):
+        cvode.solve(**{"rhs": robertson, "y0": [1, 0, 0], "times": [0, 1]} | change)

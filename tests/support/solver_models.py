@@ -1,0 +1,54 @@
+"""Problems that the solvers' tests share, and ways to make a solve fail or stop."""
+
+import contextlib
+import os
+import signal
+import threading
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+# Hock and Schittkowski's problem 71, and its published optimum.
+HS071_X = [1.0, 4.74299963, 3.82114998, 1.37940829]
+HS071_FUN = 17.0140173
+HS071 = {
+    "objective": lambda x: x[0] * x[3] * jnp.sum(x[:3]) + x[2],
+    "x0": [1, 5, 5, 1],
+    "bounds": (1, 5),
+    "constraints": lambda x: jnp.array([jnp.prod(x), x @ x]),
+    "constraint_bounds": ([25, 40], [None, 40]),
+}
+
+
+def rosenbrock(x):
+    return jnp.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
+
+
+def robertson(t, y):
+    slow, fast = -0.04 * y[0] + 1e4 * y[1] * y[2], 3e7 * y[1] ** 2
+    return jnp.array([slow, -slow - fast, fast])
+
+
+def failing(message, x, when=lambda x: True):
+    """`x`, through a host callback that raises."""
+
+    def callback(value):
+        if when(value):
+            raise ValueError(message)
+        return np.asarray(value)
+
+    return jax.pure_callback(callback, jax.typeof(x), x, vmap_method="sequential")
+
+
+@contextlib.contextmanager
+def ctrl_c_after(seconds):
+    """Sends this process SIGINT, from a thread that can run only if the GIL is free."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    timer = threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGINT))
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        signal.signal(signal.SIGINT, before)
