@@ -29,33 +29,25 @@ def generate(
     )
     if generator == "unrolled":
         return draft(limits=unrolled.WIDE_LIMITS).finish("it was asked for")
-    if target is not None:
-        try:
-            return draft(limits=unrolled.WIDE_LIMITS).finish(f"only it can compile for {target}")
-        except Unsupported as refusal:
-            raise Unsupported(
-                f"jaxlib compiles only for the host, and it cannot be unrolled: {refusal}"
-            ) from refusal
     try:
         drafted = draft(limits=unrolled.USUAL_LIMITS)
     except Unsupported as refusal:
-        return _kernels(program, str(refusal))
-    return _faster(program, drafted)
+        return _kernels(program, target, str(refusal))
+    return _faster(program, target, drafted)
 
 
-def _kernels(program: LoweredProgram, why_not_unrolled: str) -> Generated:
-    generated = kernels.generate(program)
-    return replace(
-        generated, explanation=f"{generated.explanation}\nnot unrolled: {why_not_unrolled}"
-    )
+def _kernels(program: LoweredProgram, target: str | None, why_not_unrolled: str) -> Generated:
+    generated = kernels.generate(program, target=target)
+    explanation = f"{generated.explanation}\nnot unrolled: {why_not_unrolled}"
+    return replace(generated, explanation=explanation)
 
 
-def _faster(program: LoweredProgram, draft: unrolled.Draft) -> Generated:
+def _faster(program: LoweredProgram, target: str | None, draft: unrolled.Draft) -> Generated:
     ours, theirs = draft.costs.cycles, kernel_cycles(draft.main)
     estimates = f"about {ours:,.0f} cycles unrolled, against {theirs:,.0f} on XLA's kernels"
     if theirs < ours * (1 + draft.costs.instructions / _DOUBTFUL_INSTRUCTIONS):
         try:
-            return _kernels(program, estimates)
+            return _kernels(program, target, estimates)
         except Unsupported as refusal:
             return draft.finish(f"XLA's kernels cannot be used: {refusal}")
     is_wide = max(draft.costs.passes, default=0) >= _THREADED_LANES and not draft.costs.loops

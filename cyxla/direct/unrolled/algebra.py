@@ -1,5 +1,6 @@
 """The evaluator's domain of expression nodes, which simplifies as it builds."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from cyxla.direct.unrolled.expansions import EXPANSIONS
 from cyxla.direct.unrolled.folding import bounds_of, fold, result_bounds
 from cyxla.direct.unrolled.memory import Memory
 from cyxla.direct.unrolled.nodes import Graph, Node
+from cyxla.direct.unrolled.pieces import Pieces
 from cyxla.errors import Unsupported
 from cyxla.program.evaluator.operations import BOOL, INDEX, DType
 
@@ -27,6 +29,7 @@ class Algebra:
     def __init__(self, graph: Graph, structural_zeros: bool) -> None:
         self.graph = graph
         self.memory = Memory(graph)
+        self.pieces = Pieces(self.memory, self.primitive)
         self.structural_zeros = structural_zeros
         self._rules: dict[str, Callable[..., Node | None]] = {
             "add": self._add,
@@ -82,8 +85,11 @@ class Algebra:
             rows = [self.memory.known_row(operand) for operand in operands]
             if all(row is not None for row in rows):
                 return self.memory.constant_row(fold(name, dtype, *rows))
+            if split := self.pieces.apply(name, dtype, operands):
+                return split
             operands = self.memory.hoisted(operands)
         node = self.graph.node(name, dtype, operands, None, lanes)
+        node.weight = self.pieces.weight(name, operands) if lanes else 0
         if dtype.kind in "iu":
             node.bounds = result_bounds(name, dtype, operands)
         return node
@@ -106,6 +112,9 @@ class Algebra:
             )
         if not node.lanes and (name not in ("add", "multiply", "xor") or node.value == 0):
             return node
+        if pieces := self.pieces.few(node):
+            totals = (self.reduce(name, x, count) if count else x for x, _, _, count in pieces)
+            return functools.reduce(functools.partial(self.apply, name, node.dtype), totals)
         return self.graph.node("reduce", node.dtype, (node,), (name, lanes))
 
     def _drops(self, zero: Node, negative: bool) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from cyxla.direct.unrolled.instructions import LIBM
 from cyxla.direct.unrolled.nodes import Node
-from cyxla.direct.unrolled.passes import pass_width
+from cyxla.direct.unrolled.passes import tiling
 from cyxla.direct.unrolled.schedule import Calls, Pass, Step
 
 #: What is assumed of a loop whose trip count depends on the arguments.
@@ -22,8 +22,7 @@ _CYCLES = {
 }
 _PLAIN_CYCLES = 0.4
 _ROUTINE_CYCLES = 20.0
-#: Entering a pass, and waiting for what it stores.
-_PASS_CYCLES = 35.0
+_STALL_CYCLES = 35.0
 #: Straight code longer than this no longer fits the cache of decoded instructions.
 _CACHED_INSTRUCTIONS = 3000
 _NEAREST_CACHE = 32 << 10
@@ -77,14 +76,21 @@ def _cycles(steps: Sequence[Step], vector_size: int, costs: Costs, width: int) -
             cycles += _ROUTINE_CYCLES * vectors * (2 if step.routine == "pow" else 1) + count
         elif isinstance(step, Pass):
             costs.passes.append(step.lanes)
-            inner = pass_width(step, vector_size)
+            inner, trips, tail = tiling(step, vector_size)
             trip = 1 + len(step.reloads) + _cycles(step.steps, vector_size, costs, inner)
-            cycles += _PASS_CYCLES + max(trip * -(-step.lanes // inner), _memory_cycles(step))
+            busy = trip * (trips + (tail and max(tail, doubles) / inner))
+            cycles += _waiting_cycles(step) + max(busy, _memory_cycles(step))
         else:
             costs.loops.append(step.scope.trips)
             trip = 1 + _cycles(step.steps, vector_size, costs, 0)
             cycles += trip * (step.scope.trips or USUAL_TRIPS)
     return cycles
+
+
+def _waiting_cycles(step: Pass) -> float:
+    """A vector load cannot take its parts from narrower or shifted stores that are under way."""
+    sources = (x.operands[0].op for x in step.nodes if x.op == "load")
+    return 2.0 if all(op in ("input", "table") for op in sources) else _STALL_CYCLES
 
 
 def _memory_cycles(step: Pass) -> float:

@@ -7,7 +7,7 @@ from cyxla.direct.unrolled.access import Access, Neighbours
 from cyxla.direct.unrolled.instructions import call_libm, compute
 from cyxla.direct.unrolled.machine import Machine
 from cyxla.direct.unrolled.nodes import Node
-from cyxla.direct.unrolled.passes import PassEmitter
+from cyxla.direct.unrolled.passes import emit_pass
 from cyxla.direct.unrolled.schedule import Calls, Pass, Repeat, Step
 from cyxla.direct.unrolled.writer import Operand, Writer, element_type, number
 
@@ -76,7 +76,7 @@ class Emitter:
             elif isinstance(step, Calls):
                 self._calls(step)
             elif isinstance(step, Pass):
-                PassEmitter(self, step).emit()
+                emit_pass(self, step)
             else:
                 self._repeat(step)
 

@@ -49,7 +49,9 @@ def cut(
         scalars = lanes.layouts.scalars(distinct, axis, positions, index)
         return Rows(np.broadcast_to(scalars, shape), shape, tensor.dtype)
     lanes.arithmetic.spend(4 * distinct.size)
-    nodes = each(lambda node: lanes.memory.take(node, start, step, len(positions), index), distinct)
+    nodes = each(
+        lambda node: lanes.algebra.pieces.take(node, start, step, len(positions), index), distinct
+    )
     return replace(tensor, nodes=np.broadcast_to(nodes, tensor.nodes.shape), shape=shape)
 
 
@@ -69,20 +71,8 @@ def joined(lanes: Lanes, result: Value, axis: int, pieces: Sequence[Piece]) -> T
             else:
                 writes.extend(Write(node, start + k * step) for k, node in enumerate(line))
 
-    def gathered(writes: list[Write]) -> Node:
-        first = writes[0].value
-        if not first.lanes and all(write.value is first for write in writes):
-            return first
-        fixed = [lanes.memory.known_row(write.value) for write in writes]
-        if any(values is None for values in fixed):
-            buffer = lanes.memory.buffer(result.dtype, length, writes)
-            return lanes.memory.load(buffer, result.dtype, 0, 1, length)
-        row = np.empty(length, result.dtype)
-        for write, values in zip(writes, fixed, strict=True):
-            row[write.offset + write.stride * np.arange(write.lanes or 1)] = values
-        return lanes.memory.constant_row(row)
-
-    return Rows(elements(map(gathered, rows), shape), result.shape, result.dtype, axis)
+    joined_rows = (lanes.memory.joined(result.dtype, length, writes) for writes in rows)
+    return Rows(elements(joined_rows, shape), result.shape, result.dtype, axis)
 
 
 def _broadcast(lanes: Lanes, op: Operation, operands: Sequence[Tensor]) -> list[Tensor] | None:

@@ -1,6 +1,7 @@
 """Loads and stores. A buffer is a value like any other: written once, then only read."""
 
 import itertools
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -182,6 +183,27 @@ class Memory:
             for x in operands
         )
 
+    def pieces(self, node: Node, most: int = sys.maxsize) -> list[Write] | None:
+        """The writes that fill a buffer, if `node` loads all of it in order and they are few."""
+        is_plain = node.op == "load" and len(node.operands) == 1 and node.data == (0, 1)
+        contents = self._contents.get(node.operands[0]) if is_plain else None
+        if contents is None or contents.size != node.lanes or len(contents.values) > most:
+            return None
+        return [Write(value, *place) for place, value in contents.values.items()]
+
+    def joined(self, dtype: DType, lanes: int, pieces: Sequence[Write]) -> Node:
+        """The node whose lanes `pieces` cover exactly once."""
+        first = pieces[0].value
+        if not first.lanes and all(piece.value is first for piece in pieces):
+            return first
+        fixed = [self.known_row(piece.value) for piece in pieces]
+        if any(values is None for values in fixed):
+            return self.load(self.buffer(dtype, lanes, pieces), dtype, 0, 1, lanes)
+        row = np.empty(lanes, dtype)
+        for piece, values in zip(pieces, fixed, strict=True):
+            row[piece.offset + piece.stride * np.arange(piece.lanes or 1)] = values
+        return self.constant_row(row)
+
     def _index(self, name: str, x: Node, y: Node) -> Node:
         if (a := self.known_row(x)) is not None and (b := self.known_row(y)) is not None:
             return self.constant_row(np.atleast_1d(a + b if name == "add" else a * b))
@@ -202,11 +224,7 @@ class Memory:
     def _flattened(self, writes: Iterable[Write]) -> Iterator[Write]:
         """Replaces the copy of a whole buffer with the writes that fill that buffer."""
         for write in writes:
-            value, offset, stride, lanes = write
-            is_plain = value.op == "load" and len(value.operands) == 1 and value.data == (0, 1)
-            contents = self._contents.get(value.operands[0]) if is_plain else None
-            if contents is None or contents.size != lanes:
+            if (pieces := self.pieces(write.value)) is None:
                 yield write
-                continue
-            for (start, step, count), part in contents.values.items():
-                yield Write(part, offset + stride * start, stride * step, count)
+            for part, start, step, count in pieces or ():
+                yield Write(part, write.offset + write.stride * start, write.stride * step, count)

@@ -58,6 +58,7 @@ class Node:
     scope: Scope
     serial: int  #: operands come before their users
     value: Any = None
+    weight: int = 0  #: the work to compute its lanes again from loads, if that can be done
     bounds: tuple[int, int] | None = None  #: of an integer, if narrower than its type's
 
 

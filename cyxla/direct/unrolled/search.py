@@ -1,5 +1,6 @@
 """Unrolls a program with several choices of lanes, and keeps the form that should be fastest."""
 
+import itertools
 import math
 import sys
 from collections import Counter
@@ -15,6 +16,7 @@ from cyxla.direct.unrolled.tensors import LaneRule
 from cyxla.direct.unrolled.unroller import Unroller
 from cyxla.errors import Unsupported
 from cyxla.program.evaluator import Operation, Region
+from cyxla.program.evaluator.operations import ELEMENTWISE
 
 _SHORTEST_LANES = 16
 #: Unrolling an axis below this length may still pay, by exposing zeros and avoiding memory.
@@ -48,6 +50,8 @@ def unroll(main: Region, structural_zeros: bool, vector_size: int, limits: Limit
     """The form of `main` with the least estimated time. Raises `Unsupported` if none fits."""
     if sum(map(_least_instructions, main.walk())) > limits.instructions:
         raise Unsupported("its products, factorisations or sorts are too large")
+    if any(math.prod(sorted(op.results[0].shape)[:-1]) > limits.nodes for op in main.walk()):
+        raise Unsupported("an array has too many long axes")
     best: Unrolled | None = None
     refusals = []
     for rule in _rules(main):
@@ -61,9 +65,7 @@ def unroll(main: Region, structural_zeros: bool, vector_size: int, limits: Limit
         except Unsupported as refusal:
             refusals.append(refusal)
             continue
-        handicap = (
-            _SHORT_LANES_HANDICAP if rule.batch and rule.batch < _SHORTEST_LANES else _HANDICAP
-        )
+        handicap = _SHORT_LANES_HANDICAP if rule.shortest < _SHORTEST_LANES else _HANDICAP
         if best is None or form.costs.cycles * handicap < best.costs.cycles:
             best = form
     if best is None:
@@ -111,5 +113,7 @@ def _rules(main: Region) -> Iterator[LaneRule]:
     squares = (op.results[0].shape for op in main.walk() if op.name == "iota")
     if any(sum(n >= _ALWAYS_LANES for n in shape) > 1 for shape in squares):  # a Jacobian's seed
         yield LaneRule(sys.maxsize)
-    if commonest and max(lengths) < _SHORTEST_LANES:
-        yield LaneRule(_SHORTEST_LANES, commonest)
+    arithmetic = ELEMENTWISE | {"dot_general"}
+    computed = (op.results[0].shape for op in main.walk() if op.name in arithmetic)
+    if commonest and max([commonest, *itertools.chain(*computed)]) < _SHORTEST_LANES:
+        yield LaneRule(commonest)

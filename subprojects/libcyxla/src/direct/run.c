@@ -139,8 +139,8 @@ __attribute__((noinline)) static cyxla_status run_plan(cyxla_context *base,
   return run_bound(context);
 }
 
-/* The shortest way, for a lone kernel. The usual
- * numbers of arrays each have a copy, since a loop over them costs as much as a small kernel. */
+/* The shortest way, for a lone kernel. The usual numbers of arrays each have a copy, since a loop
+ * over them costs as much as a small kernel. */
 #define RUN_SINGLE(INPUTS, OUTPUTS) \
   static cyxla_status run_##INPUTS##_##OUTPUTS(cyxla_context *base, const void *const *inputs, \
                                                void *const *outputs) { \
