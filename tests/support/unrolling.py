@@ -1,0 +1,23 @@
+"""Compiles with the unrolled generator, and checks it against jax.jit."""
+
+import functools
+
+from agreement import assert_agrees, reference
+
+import cyxla as cx
+from cyxla.direct.unrolled import generator
+
+
+def unrolled(function, *args, **options):
+    program = cx.lower(function, args)
+    return cx.compile_program(program, generator="unrolled", disk_cache=False, **options)[0]
+
+
+def drafted(function, *args, structural_zeros=False):
+    """The program as it stands before LLVM sees it."""
+    draft = functools.partial(generator.draft, target=None, limits=generator.USUAL_LIMITS)
+    return draft(cx.lower(function, args), structural_zeros=structural_zeros)
+
+
+def check(function, *args, **options):
+    assert_agrees(unrolled(function, *args, **options).run(args), reference(function, *args))
