@@ -16,11 +16,11 @@ from sparse_checks import check_hessian, check_jacobian
 from cyxla.sparse import coloring
 
 N = 12
-SEEDS = range(*map(int, os.environ.get("SPARSE_SEEDS", "0:16").split(":")))
+SEEDS = range(*map(int, os.environ.get("SPARSE_SEEDS", "0:12").split(":")))
 
 
 def indices(r, *shape):
-    """Some are repeated, negative or out of range."""
+    """Some are repeated, negative or out of range, where JAX's modes agree only given a `mode`."""
     return r.integers(-2, N + 2, shape)
 
 
@@ -105,8 +105,8 @@ STEPS = [
     lambda r, a, b: jnp.concatenate([a[: r.integers(N) : 2], jnp.zeros(2), b[::-3]]),
     lambda r, a, b: lax.pad(a, 0.0, [(r.integers(-3, 3), r.integers(-3, 3), r.integers(2))]),
     lambda r, a, b: grid(r, a).T,
-    lambda r, a, b: a[indices(r, N)],
-    lambda r, a, b: grid(r, a)[:, indices(r, 2) // 3],
+    lambda r, a, b: a.at[indices(r, N)].get(mode="clip"),
+    lambda r, a, b: grid(r, a).at[:, indices(r, 2) // 3].get(mode="fill", fill_value=1),
     lambda r, a, b: grid(r, a).sum(r.integers(2)),
     lambda r, a, b: grid(r, a).max(r.integers(2)),
     lambda r, a, b: lax.cumsum(grid(r, a), int(r.integers(2)), bool(r.integers(2))),

@@ -5,12 +5,14 @@ import numpy as np
 
 from cyxla.sparse import sparse_hessian, sparse_jacobian
 
+_QUICK = {"xla_backend_optimization_level": 0}
+
 
 def _check(pattern, dense, size, points):
     """Returns the pattern, and where the dense derivative was nonzero at any point."""
     seen = np.zeros(pattern.shape, bool)
     with jax.enable_x64(True):
-        both = jax.jit(lambda x: (pattern(x), dense(x)))
+        both = jax.jit(lambda x: (pattern(x), dense(x)), compiler_options=_QUICK)
         for x in np.random.default_rng(size).normal(size=(points, size)):
             values, expected = both(x)
             expected = np.asarray(expected).reshape(pattern.shape)
