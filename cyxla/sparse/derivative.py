@@ -15,6 +15,8 @@ from cyxla.sparse import modes
 from cyxla.sparse.coloring import Compression, Indices
 from cyxla.sparse.modes import Flat, Leaves, Model
 
+_ELEMENTS = jax.lax.GatherDimensionNumbers((), (0,), (0,))
+
 
 class SparseDerivative:
     """What `sparse_jacobian` and `sparse_hessian` return. Calling it gives the nonzeros.
@@ -78,10 +80,10 @@ class SparseDerivative:
             if not len(places):
                 return jnp.zeros(0, jnp.result_type(*x))
             parts = [modes.products(function, sweep, x, others).ravel() for sweep in sweeps]
-            return (
-                jnp.concatenate(parts)
-                .at[places]
-                .get(mode="promise_in_bounds", wrap_negative_indices=False)
+            compressed = jnp.concatenate(parts)
+            indices = places.astype(np.int32 if compressed.size < 2**31 else np.int64)
+            return jax.lax.gather(
+                compressed, indices[:, None], _ELEMENTS, (1,), mode="promise_in_bounds"
             )
 
         return jax.jit(nonzeros)

@@ -6,8 +6,10 @@ Run it as `python tests/benchmarks/sparsity.py [VARIABLES ...]`. Each size gets 
 import argparse
 import multiprocessing
 import resource
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -33,6 +35,25 @@ def peak_megabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
+def casadi_loop(stages, is_hessian):
+    """CasADi's generated C for the stages' own blocks, mapped, with nothing to assemble."""
+    import casadi as ca
+    from generated_c import GeneratedC
+    from workloads import _stage
+
+    both = ca.SX.sym("both", 9)
+    z, multipliers = both[:5], both[5:]
+    if is_hessian:
+        block = ca.tril(ca.hessian(ca.sumsqr(z) + ca.dot(multipliers, _stage(z)), z)[0])
+    else:
+        block = ca.jacobian(_stage(z), z)
+    mapped = ca.Function("stage", [both], [block], {"cse": True}).map(stages)
+    whole = ca.MX.sym("whole", 9, stages)
+    point = np.random.default_rng(0).normal(size=9 * stages)
+    with tempfile.TemporaryDirectory() as folder:
+        return GeneratedC(ca.Function("twin", [whole], [mapped(whole)]), point, Path(folder)).loop
+
+
 def measure(variables, calls):
     stages, random = variables // 5, np.random.default_rng(0)
     z, multipliers = random.normal(size=5 * stages + 4), random.normal(size=4 * stages)
@@ -45,8 +66,12 @@ def measure(variables, calls):
         line = f"  {pattern.__name__}: {pattern.nnz} entries, {pattern.colors} colours"
         if calls:
             executable = cx.compile(pattern, *arguments, structural_zeros=True).executable
-            loops = {"call": timing.native_loop(executable, arguments)}
-            line += f", {timing.duration(timing.seconds_per_call(loops)['call'])} a call"
+            loops = {
+                "cyxla": timing.native_loop(executable, arguments),
+                "CasADi": casadi_loop(stages, pattern is hessian),
+            }
+            for name, call in timing.seconds_per_call(loops).items():
+                line += f", {name} {timing.duration(call)}"
         print(line, flush=True)
     return seconds, megabytes
 
@@ -54,7 +79,7 @@ def measure(variables, calls):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("variables", type=int, nargs="*", default=[5_000, 50_000])
-    parser.add_argument("--calls", action="store_true", help="also compile and time the nonzeros")
+    parser.add_argument("--calls", action="store_true", help="also time calls, and CasADi's")
     options = parser.parse_args()
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
