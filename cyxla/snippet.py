@@ -7,6 +7,7 @@ import ast
 import difflib
 import io
 import linecache
+import os
 import sys
 import tokenize
 import traceback
@@ -44,7 +45,7 @@ def example_names() -> list[str]:
 
 def locate(name: str) -> Path:
     """The file at a path, else the example of that name."""
-    if Path(name).is_file():
+    if os.path.isfile(name):  # noqa: PTH113, since Path's raises on a forbidden folder
         return Path(name)
     names = example_names()
     if name.removesuffix(".py") in names:

@@ -134,4 +134,6 @@ def run(options: argparse.Namespace) -> int:
         ) from None
     app = Explorer(session, document, watch=options.watch)
     app.run()
+    if app.return_code and (text := app.editor.source) != document.text:
+        raise CyxlaError(f"The explorer failed. Your unsaved edits are in {document.rescue(text)}.")
     return app.return_code or 0

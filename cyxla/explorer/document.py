@@ -2,7 +2,9 @@
 
 import codecs
 import collections
+import os
 import re
+import tempfile
 from pathlib import Path
 
 from cyxla import snippet
@@ -62,7 +64,7 @@ class Document:
 
     def would_overwrite(self, path: Path) -> bool:
         """Whether a file is there whose contents this document has not seen."""
-        if not path.exists():
+        if not os.path.exists(path):  # noqa: PTH110, since Path's raises on a forbidden folder
             return False
         return path != self.file or _contents(path) != self._data
 
@@ -75,6 +77,12 @@ class Document:
         # The coding line may itself have been edited, and Python will read the file by it.
         bom = codecs.BOM_UTF8 if self._data.startswith(codecs.BOM_UTF8) else b""
         return whole.encode(snippet.encoding_of(bom + text.encode("ascii", "replace")))
+
+    def rescue(self, text: str) -> str:
+        """Writes the text to a new temporary file, and returns its path."""
+        with tempfile.NamedTemporaryFile(prefix="unsaved-", suffix=".py", delete=False) as file:
+            file.write(text.encode(errors="backslashreplace"))
+        return file.name
 
     def save(self, text: str, path: Path) -> None:
         """Writes the text atomically, and from then on is that file."""

@@ -34,12 +34,14 @@ STAGES = {
     "analysis": Stage("Analysis", "optimized_hlo", eager=True),
     "passes": Stage("Passes", "stablehlo", "hlo"),
     "llvm_ir": Stage("LLVM IR", "stablehlo", "llvm"),
-    "plan": Stage("Plan", "stablehlo", "prose", eager=True, uses_cyxla=True),
+    "plan": Stage("Plan", "stablehlo", "prose", uses_cyxla=True),
     "assembly": Stage("Assembly", "plan", "assembly", uses_cyxla=True),
     "sparsity": Stage("Sparsity", "trace", uses_cyxla=True),
     "timing": Stage("Timing", "plan", uses_cyxla=True),
+    "race": Stage("Timing", "timing", uses_cyxla=True),  # this edit and another, taking turns
 }
-PANE_STAGES = tuple(name for name in STAGES if name not in ("trace", "timing"))
+TIMED = ("timing", "race")
+PANE_STAGES = tuple(name for name in STAGES if name not in ("trace", *TIMED))
 
 
 def chain(stage: str) -> list[str]:
@@ -65,6 +67,7 @@ class Job(NamedTuple):
     edit: Edit
     stage: str
     raw: bool = False  # IR keeps its metadata, and passes are compared as plain text
+    rival: Edit | None = None  # the other edit in a race
 
 
 @dataclass

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from cyxla.explorer.process import Worker
-from cyxla.explorer.protocol import PANE_STAGES, STAGES, Edit, Job, Result, chain
+from cyxla.explorer.protocol import PANE_STAGES, STAGES, TIMED, Edit, Job, Result, chain
 
 # A stage cannot be interrupted, so those out of view wait for a pause in the typing.
 _PAUSE_SECONDS = 0.6
@@ -93,11 +93,12 @@ class Session:
         """A stage of an edit, by default the newest, in the form that the settings ask for."""
         metadata = self.settings.metadata
         raw = {"stablehlo": metadata, "optimized_hlo": metadata, "passes": self.settings.text_diff}
-        return Job(edit or self.edit, stage, raw.get(stage, False))
+        rival = self.previous if stage == "race" else None
+        return Job(edit or self.edit, stage, raw.get(stage, False), rival)
 
     def allows(self, stage: str) -> bool:
         """Whether `--stages` lets it run. Timing goes with the plan."""
-        return (stage if stage != "timing" else "plan") in self.settings.stages
+        return ("plan" if stage in TIMED else stage) in self.settings.stages
 
     def result(self, stage: str, edit: Edit | None = None) -> Result | None:
         """The stage's result, or that of the earlier one that stopped it. None if it is to come."""
@@ -121,10 +122,9 @@ class Session:
         eager += ["passes", "llvm_ir"] if chosen.passes else []
         shown = eager if chosen.pane == "errors" else [chosen.pane]
         compared = [chosen.pane] if chosen.diff and chosen.pane != "errors" else []
-        timed = ["timing"] if chosen.timing else []
+        timed = ["race" if self.previous else "timing"] if chosen.timing else []
         urgent = [*self._jobs(shown, self.edit), *self._jobs(compared, self.previous)]
-        later = [*self._jobs(timed, self.edit), *self._jobs(timed, self.previous)]
-        return urgent, [*later, *self._jobs(eager, self.edit)]
+        return urgent, list(self._jobs(timed + eager, self.edit))
 
     @property
     def pending(self) -> list[Job]:
@@ -155,8 +155,9 @@ class Session:
         task.add_done_callback(lambda _: self._wake.set())
         try:
             while not task.done():
-                pending, left = self.pending, deadline - time.monotonic()
-                superseded = bool(pending) and job not in pending
+                (urgent, later), left = self._wanted(), deadline - time.monotonic()
+                superseded = bool(urgent or later) and job not in urgent + later
+                superseded |= bool(urgent) and job.stage in TIMED  # a call may never return
                 if superseded and left <= 0:
                     return None
                 await self._sleep(left if superseded else None)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from cyxla.explorer import diff
-from cyxla.explorer.protocol import PANE_STAGES, STAGES, Job, Result, plain_lines
+from cyxla.explorer.protocol import PANE_STAGES, STAGES, TIMED, Job, Result, plain_lines
 from cyxla.explorer.session import Session
 from cyxla.timing import duration
 
@@ -32,8 +32,9 @@ class View:
 
 
 def failures(session: Session) -> list[tuple[Job, Result]]:
-    """The newest edit's stages that failed."""
-    found = ((job, session.results.get(job)) for job in map(session.job, STAGES))
+    """The newest edit's stages that failed. A race fails only by the other edit's fault."""
+    jobs = (session.job(stage) for stage in STAGES if stage != "race")
+    found = ((job, session.results.get(job)) for job in jobs)
     return [(job, result) for job, result in found if result and result.state == "failed"]
 
 
@@ -87,8 +88,8 @@ def view(session: Session) -> View:
     if pane not in session.last_good or (result and result.state == "unavailable"):
         return View(result or Result(lines=["Compiling..."]), edit.source)
     job, last = session.last_good[pane]
-    reason = result.lines[0].replace(f"{edit.path}:", "line ", 1) if result else "compiling"
-    note = f"stale: {reason.removeprefix('line  ')}"
+    reason = result.lines[0].removeprefix(f"{edit.path}: ") if result else "compiling"
+    note = "stale: " + reason.replace(f"{edit.path}:", "line ", 1)
     return View(last, job.edit.source, language, note, stale=result is not None)
 
 
@@ -99,12 +100,11 @@ def timing(session: Session) -> str:
     now = session.result("timing")
     if now is None or now.state != "ok":
         return "timing..." if now is None else "not timed"
-    text = f"{duration(now.facts['seconds'])}/call"
-    before = session.previous and session.result("timing", session.previous)
-    if before and before.state == "ok":
-        ratio = now.facts["seconds"] / before.facts["seconds"]
-        text += f" (was {duration(before.facts['seconds'])}, {ratio:.2f}x)"
-    return text
+    race = session.result("race")
+    if race is None or race.state != "ok":
+        return f"{duration(now.facts['now'])}/call"
+    after, before = race.facts["now"], race.facts["before"]
+    return f"{duration(after)}/call (was {duration(before)}, {after / before:.2f}x)"
 
 
 def state(session: Session) -> str:
@@ -118,7 +118,7 @@ def state(session: Session) -> str:
 
 def facts(session: Session) -> list[str]:
     """The platform, the version of jax, and the time that this edit's stages have taken."""
-    jobs = (session.job(stage) for stage in STAGES if stage != "timing")
+    jobs = (session.job(stage) for stage in STAGES if stage not in TIMED)
     seconds = sum(session.results[job].seconds for job in jobs if job in session.results)
     traced = session.last_good.get("trace")
     return [

@@ -50,6 +50,7 @@ ALT_2, END, PAGE_DOWN, CLICK_PANE = (
     "\x1b[6~",
     "\x1b[<0;150;9M\x1b[<0;150;9m",
 )
+SELECT_LEFT = "\x1b[1;2D"
 RECOMPILE = {"cyxla": "\x1b[15~", "jaxplorer": "\x12"}
 CONTROL = re.compile(rb"\x1b\[[ -?]*[@-~]")
 
@@ -83,7 +84,7 @@ class Terminal:
     def wait(self, condition):
         """The seconds from the last keys until this is drawn."""
         while not (condition(self.drawn) if callable(condition) else condition in self.drawn):
-            assert time.perf_counter() - self.start < 120, f"{condition} was never drawn"
+            assert time.perf_counter() - self.start < 60, f"{condition} was never drawn"
             self.read(1)
         return time.perf_counter() - self.start
 
@@ -99,13 +100,15 @@ def edits(terminal, name):
     terminal.wait("4.100000e+03")
     terminal.send(END)
     for digit, pause in enumerate(PAUSES, 1):
+        terminal.send(SELECT_LEFT)
         terminal.rest(pause)
-        terminal.send(f"\x7f{digit}")
+        terminal.send(str(digit))
         yield "key to its echo", terminal.wait(f"410{digit}")
         yield "edit to StableHLO", terminal.wait(f"4.10{digit}000e+03")
     for digit in range(3):
+        terminal.send(SELECT_LEFT)
         terminal.rest(1.5)
-        terminal.send(f"\x7f{digit}")
+        terminal.send(str(digit))
         terminal.wait(f"410{digit}")
         terminal.send(RECOMPILE[name])
         yield "recompile key to StableHLO", terminal.wait(f"4.10{digit}000e+03")

@@ -1,10 +1,12 @@
 """`cyxla explore` without a terminal: its options, other interpreters, and what it leaves."""
 
 import asyncio
+import functools
 import os
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import venv
 from pathlib import Path
 
@@ -12,8 +14,10 @@ import pytest
 from exploring import PATIENCE, SOURCE, is_running, until
 
 from cyxla.cli import main
+from cyxla.explorer.document import SCRATCH
 from cyxla.explorer.process import Worker, find_python
 from cyxla.explorer.protocol import Edit, Job
+from cyxla.explorer.ui.app import Explorer
 
 
 @pytest.fixture
@@ -83,6 +87,20 @@ def test_a_timeout_is_reported(explore):
 def test_bad_options_name_the_fix(explore, arguments, message):
     status, _, err = explore(*arguments.split())
     assert status and message in err
+
+
+def test_a_fault_of_the_screen_loses_no_edit(explore, monkeypatch, tmp_path):
+    async def type_and_fail(pilot):
+        await pilot.press("x")
+        pilot.app.call_later(lambda: 1 / 0)
+
+    monkeypatch.setattr(os, "isatty", lambda _: True)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    run = functools.partialmethod(Explorer.run, headless=True, auto_pilot=type_and_fail)
+    monkeypatch.setattr(Explorer, "run", run)
+    status, _, err = explore()
+    (rescued,) = tmp_path.glob("unsaved-*.py")
+    assert status == 1 and str(rescued) in err and rescued.read_text() == "x" + SCRATCH
 
 
 def test_examples_are_listed(explore):

@@ -218,6 +218,18 @@ def test_a_paste_can_be_undone(lines):
     explore(scenario, stages=())
 
 
+def test_keys_that_arrive_together_keep_their_order(tmp_path):
+    (file := tmp_path / "model.py").write_text("")
+
+    async def scenario(user):
+        for key in ("a", "b", "backspace", "c", "left", "d", "ctrl+s"):
+            user.app.post_message(events.Key(key, key if len(key) == 1 else None))
+        await user.until(file.read_text)
+        assert file.read_text() == "adc"
+
+    explore(scenario, Document.open(str(file)), stages=())
+
+
 def test_watch_follows_writes_renames_and_a_deletion(tmp_path):
     file, draft = tmp_path / "my model.py", tmp_path / "draft"
     file.write_text(SOURCE)

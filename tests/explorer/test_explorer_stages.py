@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import os
 import re
 import sys
 from pathlib import Path
@@ -20,9 +19,7 @@ HEAD = "import jax, jax.numpy as jnp, numpy as np\n"
 
 @pytest.fixture(scope="module")
 def run():
-    worker = Worker(
-        os.environ.get("CYXLA_TEST_PYTHON", sys.executable), x64=False, timeout=PATIENCE
-    )
+    worker = Worker(sys.executable, x64=False, timeout=PATIENCE)
 
     def run(stage, source=SOURCE, raw=False, state="ok", path=PATH, **edit):
         result = loop.run(worker.run(Job(Edit(source, str(path), **edit), stage, raw)))
@@ -122,7 +119,7 @@ def test_only_timing_runs_the_function(run):
     for stage in ("jaxpr", "stablehlo", "optimized_hlo", "passes", "plan"):
         assert "ran" not in run(stage, source).printed
     timed = run("timing", source)
-    assert "ran" in timed.printed and timed.facts["seconds"] > 0
+    assert "ran" in timed.printed and timed.facts["now"] > 0
 
 
 def test_assembly_is_the_executables_own_code(run):

@@ -104,14 +104,15 @@ class Explorer(App[None]):
 
     def _redraw(self) -> None:
         self.view = view = views.view(self.session)
-        pane, shown = self.session.settings.pane, view.result
+        pane, note = self.session.settings.pane, view.note
         if view.baseline is None:
-            self.listing.show(pane, shown, view.language, pane == "passes")
+            self.listing.show(pane, view.result, view.language, pane == "passes")
         elif self._compared and self._compared[0] == view:
             self.listing.show(f"{pane} diff", self._compared[1], view.language, True)
         else:
+            note = "stale: comparing"
             self._compare()
-        self._note.set(view.note)
+        self._note.set(note)
         self._note.set_class(view.stale, "stale")
         self._tabs.show(self.session, self.size.width)
         self._status.show(self.session)

@@ -28,6 +28,10 @@ class Bar(Static):
 class PaneTabs(Bar):
     """Textual's own tabs take two lines, and more than 80 columns for these."""
 
+    def on_mount(self) -> None:
+        """A link's colour would replace the tabs' own."""
+        self.auto_links = False
+
     def show(self, session: Session, width: int) -> None:
         """Marks the pane in view, and Errors while there are any."""
         chosen, failed = session.settings.pane, bool(views.failures(session))

@@ -70,12 +70,20 @@ class Editor(TextArea):
         if not self.read_only:
             self.move_cursor(self.replace(text, *self.selection).end_location)
 
-    def on_key(self, event: events.Key) -> None:
-        """A new line keeps the indentation, and adds to it after a colon."""
-        if event.key != "enter":
+    async def on_key(self, event: events.Key) -> None:
+        """Takes keys in order: left to Textual, a letter overtakes the backspace before it."""
+        bound = None if event.is_printable else self.screen.active_bindings.get(event.key)
+        if event.key == "enter":
+            self._break_line()
+        elif bound and bound.node is self:
+            await self.run_action(bound.binding.action)
+        else:
             return
         event.stop()
         event.prevent_default()
+
+    def _break_line(self) -> None:
+        """A new line keeps the indentation, and adds to it after a colon."""
         row, column = min(self.selection)
         before = self.document[row][:column]
         indent = before[: len(before) - len(before.lstrip(" \t"))]

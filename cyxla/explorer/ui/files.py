@@ -1,5 +1,7 @@
 """Saving and following the file, with the questions that keep an edit from being lost."""
 
+import asyncio
+import contextlib
 import os
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -56,20 +58,28 @@ async def may_quit(app: App[Any], document: Document, text: str) -> bool:
     return answer == "Discard" or (answer == "Save" and await save(app, document, text))
 
 
+async def _changes(file: Path) -> AsyncIterator[None]:
+    # An editor that saves by renaming replaces the file, so it is the folder that is watched. The
+    # timeouts cover what gives no event: a network disk, a link, a folder that was replaced.
+    with contextlib.suppress(OSError, RuntimeError):
+        async for _ in watchfiles.awatch(
+            file.parent,
+            watch_filter=lambda _, path: Path(path).name == file.name,
+            recursive=False,
+            step=20,
+            rust_timeout=1000,
+            yield_on_timeout=True,
+        ):
+            yield
+    while True:  # the folder cannot be watched, or the system has no watches left
+        await asyncio.sleep(0.5)
+        yield
+
+
 async def follow(document: Document) -> AsyncIterator[str]:
     """Reads the file whenever it may have changed, and yields why it could not, or nothing."""
     assert document.file is not None
-    file = document.file.resolve()
-    # An editor that saves by renaming replaces the file, so it is the folder that is watched. The
-    # timeouts cover what gives no event: a network disk, a link, a folder that was replaced.
-    async for _ in watchfiles.awatch(
-        file.parent,
-        watch_filter=lambda _, path: Path(path).name == file.name,
-        recursive=False,
-        step=20,
-        rust_timeout=1000,
-        yield_on_timeout=True,
-    ):
+    async for _ in _changes(document.file.resolve()):
         try:
             document.reload()
             yield ""

@@ -107,7 +107,7 @@ class Call:
         """The function for a mode, its trace, and what it is in words."""
         plain = self._jit(self.snippet.f, self.snippet.donate_argnums)
         if mode == "function":
-            return self.snippet.f, plain, "f"
+            return self.snippet.f, plain, "function f"
         outputs, by = size(real_results(plain.out_info)), self.name(self.variable)
         ways: list[Callable[..., Any]]
         if mode == "jacobian":

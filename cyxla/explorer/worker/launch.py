@@ -7,6 +7,7 @@ explorer ends, it kills the worker with all that the snippet started, and remove
 import contextlib
 import importlib
 import os
+import resource
 import shutil
 import signal
 import sys
@@ -21,6 +22,7 @@ _PACKAGE = "_cyxla_sources"
 
 def _work(descriptor: int, platform: str, folder: str) -> None:
     os.setpgid(0, 0)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # an abort must not leave a gigabyte here
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     package = sys.modules[_PACKAGE] = types.ModuleType(_PACKAGE)
     package.__path__ = [str(Path(__file__).parents[2])]

@@ -83,13 +83,16 @@ class Native:
         code = self._plan.code
         return Result(facts=vars(code) | {"image": base64.b64encode(code.image).decode()})
 
-    def timing(self) -> Result:
-        """Runs it from C, on the snippet's arguments."""
+    def _loop(self) -> timing.Loop:
         random = np.random.default_rng(0)
         examples = self._parameters.flatten(self._snippet.args, dict(self._snippet.kwargs))
         values = [
             _filled(spec, random) if isinstance(example, jax.ShapeDtypeStruct) else example
             for spec, example in zip(self._executable.signature.inputs, examples, strict=True)
         ]
-        loop = timing.native_loop(self._executable, values)
-        return Result(facts={"seconds": timing.seconds_per_call({"call": loop})["call"]})
+        return timing.native_loop(self._executable, values)
+
+    def time(self, rival: "Native | None" = None) -> Result:
+        """Runs it from C, on the snippet's arguments. A rival takes turns with it."""
+        loops = {"now": self._loop()} | ({"before": rival._loop()} if rival else {})
+        return Result(facts=timing.seconds_per_call(loops))

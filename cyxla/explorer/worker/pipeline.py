@@ -45,7 +45,7 @@ def _analysis(compiled: Any) -> Result:
 
 
 class Pipeline:
-    """Nothing here but `timing` runs the function on values."""
+    """Nothing here but `timing` and `race` runs the function on values."""
 
     def __init__(self, edit: Edit, backend: Backend, folder: Path) -> None:
         self._edit, self._backend, self._folder = edit, backend, folder
@@ -73,14 +73,15 @@ class Pipeline:
 
         self._backend.require()
         zeros = self._edit.structural_zeros or self._edit.mode != "function"
-        return Native(self._function, self._call.snippet, self._backend.name, zeros)
+        with jax.enable_x64(self._call.x64):  # a rival's setting may be the one in force
+            return Native(self._function, self._call.snippet, self._backend.name, zeros)
 
     def _sparsity(self) -> Result:
         from .sparsity import sparsity
 
         return sparsity(self._call, self._edit.mode)
 
-    def run(self, stage: str, raw: bool) -> Result:
+    def run(self, stage: str, raw: bool, rival: "Pipeline | None") -> Result:
         """One stage's result."""
         path = self._edit.path
         stages: dict[str, Callable[[], Result]] = {
@@ -97,7 +98,8 @@ class Pipeline:
             "llvm_ir": lambda: dumps.llvm_ir(self._compilable(), self._folder, path),
             "plan": lambda: self._native.plan(),
             "assembly": lambda: self._native.code(),
-            "timing": lambda: self._native.timing(),
+            "timing": lambda: self._native.time(),
+            "race": lambda: self._native.time(rival._native if rival else None),
             "sparsity": self._sparsity,
         }
         with jax.enable_x64(self._call.x64):

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib
+import json
 import os
 import re
 import socket
@@ -11,7 +12,6 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable
-from json import loads
 from pathlib import Path
 
 from ... import snippet
@@ -90,7 +90,8 @@ class _Server:
         return Result()
 
     def run(self, job: Job) -> Result:
-        return self._pipeline(job.edit).run(job.stage, job.raw)
+        rival = job.rival and self._pipeline(job.rival)
+        return self._pipeline(job.edit).run(job.stage, job.raw, rival)
 
 
 def serve(descriptor: int, platform: str, folder: str) -> None:
@@ -99,11 +100,12 @@ def serve(descriptor: int, platform: str, folder: str) -> None:
     server, process = _Server(platform, Path(folder)), os.getpid()
     streams = sys.stdout, sys.stderr
     with socket.socket(fileno=descriptor) as channel, channel.makefile("rb") as requests:
-        for request in map(loads, requests):
+        for request in map(json.loads, requests):
             if isinstance(request, str):
                 result = _attempt(getattr(server, request))
             else:
-                job = Job(Edit(*request[0]), *request[1:])
+                edit, stage, raw, rival = request
+                job = Job(Edit(*edit), stage, raw, rival and Edit(*rival))
                 result = _attempt(functools.partial(server.run, job), job.edit.path)
             if os.getpid() != process:  # the snippet forked, and only one may answer
                 return
