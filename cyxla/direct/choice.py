@@ -33,6 +33,8 @@ def generate(
         drafted = draft(limits=unrolled.USUAL_LIMITS)
     except Unsupported as refusal:
         return _kernels(program, target, str(refusal))
+    except Exception as error:  # our own fault is no reason to refuse a program that can run
+        return _kernels(program, target, f"an internal error, worth reporting: {error!r}")
     return _faster(program, target, drafted)
 
 

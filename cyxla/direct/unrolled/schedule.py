@@ -131,7 +131,8 @@ class _Scheduler:
             node = pending.pop()
             this.nodes.append(node)
             home = homes.setdefault(node, this)
-            if home is not this and not _is_cheap(node):
+            # A store that is added inside a loop would be missing when the loop makes no trip.
+            if home is not this and node.scope is sinks[0].scope and not _is_cheap(node):
                 this.reloads[node] = self._memory.spilled(node)
                 store = this.reloads[node].operands[0].operands[1]
                 if store not in self._live:

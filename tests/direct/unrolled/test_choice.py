@@ -61,6 +61,13 @@ def test_unrolling_stands_in_for_kernels_that_cannot_be_used(monkeypatch):
     assert "this jaxlib is unknown" in generated.explanation
 
 
+def test_a_fault_while_unrolling_is_told_and_the_kernels_run(monkeypatch):
+    monkeypatch.setattr(generator, "unroll", lambda *_: 1 / 0)
+    generated = chosen(jnp.sin, normal(3))
+    assert generated.generator == "kernels"
+    assert "ZeroDivisionError" in generated.explanation
+
+
 def test_a_forced_generator_that_cannot_run_the_program_raises():
     with pytest.raises(Unsupported, match="it uses lapack_geqrf"):
         unrolled(jnp.linalg.qr, normal(3, 3))

@@ -110,3 +110,28 @@ def test_a_light_stencil_needs_no_scratch_memory():
 def test_the_vectors_of_other_cpus(name, vector_size, monkeypatch):
     monkeypatch.setattr(Machine, "vector_size", vector_size)  # LLVM splits what is too wide
     check(*KINDS[name](75))
+
+
+def test_an_index_from_outside_a_loop_serves_several_passes():
+    def function(x, table, count):
+        index = jnp.int32(jnp.sin(x) * 9 + 9)
+
+        def trip(_, v):
+            v = v + v[index]
+            return jnp.tanh(v / v.max()) * v[index] / 2
+
+        looped = lax.fori_loop(0, count, trip, table + table[index].mean())
+        return looped, (table * looped.sum())[index]
+
+    for count in (0, 3):
+        check(function, normal(70), normal(71)[1:], count)
+
+
+def test_arrays_without_elements():
+    def function(x, empty):
+        state = lax.fori_loop(0, 20, lambda _, s: (s[0] / 2, s[1] * 2), (x, empty))
+        rows = lax.scan(lambda c, row: (c + row.sum(), row), 1.0, empty)
+        joined = jnp.concatenate([x[:, None], empty], 1)
+        return state, rows, joined, empty.sum(1), empty @ empty.T[:, :2], jnp.pad(x[:0], 17)
+
+    check(function, normal(70), np.zeros((70, 0)))
