@@ -1,9 +1,11 @@
 """Syntax colours for each kind of output. A line is coloured on its own, once it is in view."""
 
+import itertools
 import re
+from collections.abc import Iterator
 
+from rich.segment import Segment
 from rich.style import Style
-from rich.text import Text
 
 # On a dark ground, and on a light one.
 _STYLES = {
@@ -71,9 +73,15 @@ def style(name: str, dark: bool) -> Style:
     return _PARSED[name][not dark]
 
 
-def coloured(line: str, language: str, dark: bool) -> Text:
-    """The line as text, never as markup."""
-    text = Text(line, end="")
-    for token in _PATTERNS[language].finditer(line):
-        text.stylize(style(token.lastgroup or "", dark), *token.span())
-    return text
+def coloured(
+    line: str, language: str, query: re.Pattern[str] | None, base: Style, dark: bool
+) -> Iterator[Segment]:
+    """The line's tokens, and over them the matches of a search."""
+    kinds: list[str | None] = [None] * len(line)
+    for token in (*_PATTERNS[language].finditer(line), *(query.finditer(line) if query else ())):
+        kinds[token.start() : token.end()] = [token.lastgroup or "match"] * len(token[0])
+    start = 0
+    for kind, run in itertools.groupby(kinds):
+        end = start + len(list(run))
+        yield Segment(line[start:end], base + style(kind, dark) if kind else base)
+        start = end

@@ -106,12 +106,9 @@ class Listing(ScrollView, can_focus=True):
             return Strip.blank(width, base)
         start = x if x > _COLOURED_COLUMNS else 0
         line = self._shown.lines[row][start : x + 2 * width]
-        text = colours.coloured(line, self._language, dark)
-        for match in self._query.finditer(line) if self._query else ():
-            text.stylize(colours.style("match", dark), *match.span())
         if ground := self._ground(row):
             base += colours.style(ground, dark)
-        strip = Strip(text.render(self.app.console)).apply_style(base)
+        strip = Strip(colours.coloured(line, self._language, self._query, base, dark))
         return strip.crop_extend(x - start, x - start + width, base)
 
     def _reveal(self, row: int, context: int = 0) -> None:
