@@ -1,16 +1,17 @@
 # cython: boundscheck=False, wraparound=False, initializedcheck=False
-"""CVODE's callbacks, and the loop over the output times."""
+"""One run of CVODE. A small problem takes microseconds, so even its set-up is native."""
 
 cimport cython
-from libc.math cimport isfinite
+from libc.math cimport NAN, isfinite
 from libc.stdint cimport int64_t, uintptr_t
 from libc.stdio cimport snprintf
 from libc.string cimport memcpy
 
 from cyxla.solvers._evaluation cimport FAILED, FINITE, Evaluator, Outcome, Watch
+from cyxla.solvers._sundials cimport Sundials, get_data
 
-ctypedef double *(*get_data)(void *owner) noexcept nogil
-ctypedef int (*advance_to)(void *memory, double to, void *y, double *at, int task) noexcept nogil
+from cyxla.errors import ExecutionError
+
 
 cdef enum:
     CV_NORMAL = 1
@@ -19,94 +20,169 @@ cdef enum:
 
 
 @cython.final
-cdef class Callbacks:
-    """The user data of one solve."""
+cdef class Integration:
+    """CVODE's objects for one solve, and the user data of its callbacks."""
 
-    cdef Watch watch
+    cdef Sundials api
+    cdef readonly Watch watch
     cdef Evaluator rhs, jacobian
-    cdef get_data vector_data, matrix_data
-    cdef const int64_t[::1] offsets
+    cdef const int64_t[::1] rows, columns
+    cdef int64_t first_entry, column_step
+    cdef get_data matrix_data
+    cdef void *context
+    cdef void *memory
+    cdef void *y
+    cdef void *atol
+    cdef void *matrix
+    cdef void *linear_solver
+    cdef void *iteration
     cdef char text[512]
 
-    def __cinit__(self, Watch watch not None, Evaluator rhs not None, uintptr_t vector_data):
-        self.watch, self.rhs, self.vector_data = watch, rhs, <get_data>vector_data
+    def __init__(self, Sundials api not None, Evaluator rhs not None):
+        self.api, self.rhs, self.watch = api, rhs, Watch()
+        self.context = api.new_context()
 
-    def use_jacobian(self, Evaluator jacobian not None, offsets, uintptr_t matrix_data):
-        """`offsets` tells where each nonzero goes in the matrix's memory."""
-        self.jacobian, self.offsets, self.matrix_data = jacobian, offsets, <get_data>matrix_data
-
-    @property
-    def address(self):
-        return <uintptr_t><void *>self
+    def close(self):
+        """Frees CVODE's objects. Its functions accept NULL."""
+        self.api.CVodeFree(&self.memory)
+        self.api.SUNNonlinSolFree(self.iteration)
+        self.api.SUNLinSolFree(self.linear_solver)
+        self.api.SUNMatDestroy(self.matrix)
+        self.api.N_VDestroy(self.atol)
+        self.api.N_VDestroy(self.y)
+        self.api.SUNContext_Free(&self.context)
 
     @property
     def message(self):
         return self.text.decode(errors="replace")
 
-    cdef inline void place(self, void **inputs, double t, void *y) noexcept nogil:
-        (<double *>inputs[0])[0] = t
-        memcpy(inputs[1], self.vector_data(y), self.rhs.size * sizeof(double))
+    cdef void *made(self, void *pointer, str what) except NULL:
+        if pointer == NULL:
+            raise MemoryError(f"CVODE has no memory for {what} of {self.rhs.size} equations.")
+        return pointer
 
-    def integrate(
-        self, uintptr_t cvode, uintptr_t memory, uintptr_t y, const double[::1] times,
-        double[:, ::1] rows,
+    cdef int check(self, int status) except -1:
+        if status < 0:
+            raise ExecutionError(f"CVODE cannot be set up ({status}): {self.message}")
+        return 0
+
+    cdef void *vector(self, const double[::1] values) except NULL:
+        cdef void *vector = self.made(self.api.N_VNew_Serial(self.rhs.size, self.context), "y")
+        memcpy(self.api.N_VGetArrayPointer(vector), &values[0], self.rhs.size * sizeof(double))
+        return vector
+
+    def start(
+        self, y0, double first, double last, int method, double rtol, atol, long max_steps,
+        double max_step_size,
     ):
-        """Fills the rows from `y` on. Returns CVODE's status, and how many times it reached."""
-        cdef const double *state = self.vector_data(<void *>y)
+        cdef Sundials api = self.api
+        self.y = self.vector(y0)
+        self.atol = self.vector(atol)
+        self.memory = self.made(api.CVodeCreate(method, self.context), "an integrator")
+        if api.CVodeSetErrHandlerFn != NULL:
+            api.CVodeSetErrHandlerFn(self.memory, <void *>keep_error_6, <void *>self)
+        else:
+            api.SUNContext_ClearErrHandlers(self.context)
+            api.SUNContext_PushErrHandler(self.context, <void *>keep_error_7, <void *>self)
+        self.check(api.CVodeInit(self.memory, <void *>rhs, first, self.y))
+        self.check(api.CVodeSetUserData(self.memory, <void *>self))
+        self.check(api.CVodeSVtolerances(self.memory, rtol, self.atol))
+        self.check(api.CVodeSetMaxNumSteps(self.memory, max_steps))
+        self.check(api.CVodeSetMaxStep(self.memory, max_step_size))
+        self.check(api.CVodeSetMaxHnilWarns(self.memory, -1))
+        self.check(api.CVodeSetStopTime(self.memory, last))  # rhs may be undefined beyond
+
+    def iterate_functionally(self):
+        self.iteration = self.api.SUNNonlinSol_FixedPoint(self.y, 0, self.context)
+        self.made(self.iteration, "an iteration")
+        self.check(self.api.CVodeSetNonlinearSolver(self.memory, self.iteration))
+
+    def use_matrix(self, bandwidths):
+        """Dense without bandwidths. Both forms are column-major."""
+        cdef Sundials api = self.api
+        cdef long size = self.rhs.size
+        if bandwidths is None:
+            self.matrix = self.made(api.SUNDenseMatrix(size, size, self.context), "a dense matrix")
+            self.linear_solver = api.SUNLinSol_Dense(self.y, self.matrix, self.context)
+            self.matrix_data, self.column_step = api.SUNDenseMatrix_Data, size
+        else:
+            lower, upper = bandwidths
+            self.matrix = self.made(api.SUNBandMatrix(size, upper, lower, self.context), "a band")
+            self.linear_solver = api.SUNLinSol_Band(self.y, self.matrix, self.context)
+            self.matrix_data = api.SUNBandMatrix_Data
+            self.column_step = api.SUNBandMatrix_LDim(self.matrix) - 1
+            self.first_entry = api.SUNBandMatrix_StoredUpperBandwidth(self.matrix)
+        self.made(self.linear_solver, "a linear solver")
+        self.check(api.CVodeSetLinearSolver(self.memory, self.linear_solver, self.matrix))
+
+    def use_jacobian(self, Evaluator nonzeros not None, rows, columns):
+        self.jacobian, self.rows, self.columns = nonzeros, rows, columns
+        self.check(self.api.CVodeSetJacFn(self.memory, <void *>jacobian))
+
+    def run(self, const double[::1] times, double[:, ::1] states):
+        """Returns CVODE's status, and how many times it reached. The other states become NaN."""
+        cdef const double *state = self.api.N_VGetArrayPointer(self.y)
         cdef Py_ssize_t reached = 0
         cdef int status = 0
         cdef double at
         with nogil:
             while reached < times.shape[0]:
                 if reached and times[reached] != times[reached - 1]:
-                    status = (<advance_to>cvode)(
-                        <void *>memory, times[reached], <void *>y, &at, CV_NORMAL
-                    )
+                    status = self.api.CVode(self.memory, times[reached], self.y, &at, CV_NORMAL)
                     if status < 0:
+                        states[reached:, :] = NAN
                         break
-                memcpy(&rows[reached, 0], state, self.rhs.size * sizeof(double))
+                memcpy(&states[reached, 0], state, self.rhs.size * sizeof(double))
                 reached += 1
         return min(status, 0), reached
 
-    cdef int evaluate_rhs(self, double t, void *y, void *rate) noexcept nogil:
+    def counts(self):
+        return self.api.counts(<uintptr_t>self.memory)
+
+    cdef inline void place(self, void **inputs, double t, void *y) noexcept nogil:
+        (<double *>inputs[0])[0] = t
+        memcpy(inputs[1], self.api.N_VGetArrayPointer(y), self.rhs.size * sizeof(double))
+
+    cdef inline int evaluate_rhs(self, double t, void *y, void *rate) noexcept nogil:
         if self.watch.must_stop():
             return FATAL
         self.place(self.rhs.inputs, t, y)
-        cdef Outcome outcome = self.rhs.evaluate(self.vector_data(rate))
+        cdef Outcome outcome = self.rhs.evaluate(self.api.N_VGetArrayPointer(rate))
         if outcome == FAILED:
             self.watch.fail(self.rhs.c_name)
             return FATAL
         return 0 if outcome == FINITE else RECOVERABLE
 
-    cdef int evaluate_jacobian(self, double t, void *y, void *matrix) noexcept nogil:
+    cdef inline int evaluate_jacobian(self, double t, void *y, void *matrix) noexcept nogil:
         self.place(self.jacobian.inputs, t, y)
         if self.jacobian.evaluate(NULL) == FAILED:
             self.watch.fail(self.jacobian.c_name)
             return FATAL
         # CVODE has zeroed the matrix. It only steers Newton's method, which can do without an
         # infinite slope such as that of sqrt(y) at 0, where no shorter step would help.
-        cdef double *entries = self.matrix_data(matrix)
+        cdef double *entries = self.matrix_data(matrix) + self.first_entry
+        cdef const double *values = self.jacobian.result
         cdef Py_ssize_t index
-        for index in range(self.offsets.shape[0]):
-            if isfinite(self.jacobian.result[index]):
-                entries[self.offsets[index]] = self.jacobian.result[index]
+        for index in range(self.rows.shape[0]):
+            if isfinite(values[index]):
+                entries[self.rows[index] + self.columns[index] * self.column_step] = values[index]
         return 0
 
 
 cdef int rhs(double t, void *y, void *rate, void *data) noexcept nogil:
-    return (<Callbacks>data).evaluate_rhs(t, y, rate)
+    return (<Integration>data).evaluate_rhs(t, y, rate)
 
 
 cdef int jacobian(
     double t, void *y, void *_rate, void *matrix, void *data, void *_a, void *_b, void *_c
 ) noexcept nogil:
-    return (<Callbacks>data).evaluate_jacobian(t, y, matrix)
+    return (<Integration>data).evaluate_jacobian(t, y, matrix)
 
 
 cdef void keep_error_6(
     int _code, const char *_module, const char *_function, const char *text, void *data
 ) noexcept nogil:
-    snprintf((<Callbacks>data).text, sizeof((<Callbacks>data).text), "%s", text)
+    snprintf((<Integration>data).text, sizeof((<Integration>data).text), "%s", text)
 
 
 cdef void keep_error_7(
@@ -115,8 +191,3 @@ cdef void keep_error_7(
 ) noexcept nogil:
     if text != NULL:
         keep_error_6(code, file, function, text, data)
-
-
-RHS = <uintptr_t>rhs
-JACOBIAN = <uintptr_t>jacobian
-ERROR_HANDLERS = {6: <uintptr_t>keep_error_6, 7: <uintptr_t>keep_error_7}

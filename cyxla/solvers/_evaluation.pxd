@@ -21,7 +21,8 @@ cdef class Watch:
     cdef bint stopped
     cdef int64_t next_poll
 
-    cdef void fail(self, const char *name) noexcept nogil
+    cdef void fail(self, const char *name) noexcept with gil
+    cdef void poll(self) noexcept with gil
     cdef bint must_stop(self) noexcept nogil
 
 

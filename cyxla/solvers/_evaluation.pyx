@@ -26,23 +26,22 @@ cdef class Watch:
         if threading.current_thread() is threading.main_thread():  # no other sees signals
             self.next_poll = nanoseconds(CLOCK_MONOTONIC_COARSE) + POLL_NANOSECONDS
 
-    cdef void fail(self, const char *name) noexcept nogil:
-        if self.stopped:
-            return
-        self.stopped = True
-        with gil:
+    cdef void fail(self, const char *name) noexcept with gil:
+        if not self.stopped:
             reason = capi.cyxla_last_error().decode(errors="replace")
-            self.error = ExecutionError(f"The {name.decode()} failed: {reason}")
+            self.error, self.stopped = ExecutionError(f"The {name.decode()} failed: {reason}"), True
+
+    # Cython takes the GIL on every exit of a function with Python variables, so this stands apart.
+    cdef void poll(self) noexcept with gil:
+        try:
+            PyErr_CheckSignals()
+        except BaseException as error:
+            self.error, self.stopped = error, True
+        self.next_poll = nanoseconds(CLOCK_MONOTONIC_COARSE) + POLL_NANOSECONDS
 
     cdef bint must_stop(self) noexcept nogil:
-        if self.stopped or nanoseconds(CLOCK_MONOTONIC_COARSE) < self.next_poll:
-            return self.stopped
-        with gil:
-            try:
-                PyErr_CheckSignals()
-            except BaseException as error:
-                self.error, self.stopped = error, True
-        self.next_poll = nanoseconds(CLOCK_MONOTONIC_COARSE) + POLL_NANOSECONDS
+        if not self.stopped and nanoseconds(CLOCK_MONOTONIC_COARSE) >= self.next_poll:
+            self.poll()
         return self.stopped
 
 

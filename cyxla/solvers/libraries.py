@@ -47,7 +47,7 @@ class Search:
 
     def chosen(self, location: Location) -> str | None:
         """The path that the user gave, as an argument or in the environment."""
-        if not isinstance(location, str | os.PathLike | None):
+        if location is not None and not isinstance(location, (str, os.PathLike)):
             raise ArgumentError(f"library={location!r} is no path. Pass that of {self.names[0]}.")
         return os.fspath(location or os.environ.get(self.variable, "")) or None
 
@@ -80,7 +80,6 @@ _TYPES: dict[str, Any] = {
     "b": ctypes.c_bool,
     "d": ctypes.c_double,
     "i": ctypes.c_int,
-    "l": ctypes.c_long,
     "p": ctypes.c_void_p,
     "s": ctypes.c_char_p,
     "v": None,
@@ -95,11 +94,9 @@ class Functions:
 
     def __init__(self, library: ctypes.CDLL, declarations: Mapping[str, str]) -> None:
         self.path: str = library._name
-        self.addresses: dict[str, int] = {}
         for name, declaration in declarations.items():
-            self.addresses[name] = address_of(library, name)
             prototype = ctypes.CFUNCTYPE(*(_TYPES[code] for code in declaration.replace(":", "")))
-            setattr(self, name, prototype(self.addresses[name]))
+            setattr(self, name, prototype(address_of(library, name)))
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"{name} was not declared")

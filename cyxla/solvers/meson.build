@@ -1,4 +1,5 @@
-libm = meson.get_compiler('c').find_library('m')
+c_compiler = meson.get_compiler('c')
+libm = c_compiler.find_library('m')
 
 # Each module, and the C files that it wraps.
 solver_extensions = {
@@ -7,11 +8,13 @@ solver_extensions = {
   '_ipopt': [],
   '_pointers': ['trampolines.c'],
   '_scip': ['scip_handler.c', 'tangents.c'],
+  '_sundials': [],
 }
 foreach name, sources : solver_extensions
   py.extension_module(
     name,
     [name + '.pyx', sources],
+    c_args: c_compiler.get_supported_arguments('-fno-plt'),
     cython_args: cython_args,
     dependencies: [cyxla_dep, dependency('threads'), libm],
     install: true,

@@ -8,14 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cyxla.arguments import convert
 from cyxla.compiler import compile_program
 from cyxla.errors import ArgumentError
 from cyxla.executable import Executable
 from cyxla.program.lowering import lower
 from cyxla.program.shapes import leaf_names
 from cyxla.signature import Spec
-from cyxla.solvers.trees import FLOAT64, as_array, is_number_list, split
+from cyxla.solvers.trees import FLOAT64, as_array, conform, is_number_list, split
 
 _COMPILE_OPTIONS = ("disk_cache", "engine", "generator", "host_callbacks", "target")
 
@@ -71,7 +70,7 @@ class Params:
             raise ArgumentError(
                 "The problem was made without params. Give it an example: Problem(..., params=...)."
             )
-        arrays = map(convert, self.leaves, split("params", self.structure, params))
+        arrays = map(conform, self.leaves, split("params", self.structure, params))
         return [array.tobytes() for array in arrays]
 
 
@@ -96,7 +95,8 @@ def scalar(name: str, result: Any) -> jax.Array:
     if len(leaves) != 1 or leaves[0].size != 1 or leaves[0].dtype.kind in "bc":
         found = ", ".join(f"{leaf.dtype}{list(leaf.shape)}" for leaf in leaves) or "nothing"
         raise ArgumentError(f"{name} must return one real number, but returns {found}.")
-    return jnp.reshape(jnp.asarray(leaves[0], jnp.float64), ())
+    number: jax.Array = leaves[0].astype(jnp.float64).reshape(())
+    return number
 
 
 def gradient_of(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:

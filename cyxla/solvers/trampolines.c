@@ -67,9 +67,19 @@ __attribute__((cold)) static seat *furnish(cx_trampoline *self, seat *place) {
   return place;
 }
 
+static inline uintptr_t this_thread(void) {
+#if defined(__x86_64__) /* pthread_self, without the call */
+  uintptr_t thread;
+  __asm__("mov %%fs:0, %0" : "=r"(thread));
+  return thread;
+#else
+  return (uintptr_t)pthread_self();
+#endif
+}
+
 /* This thread's seat, or NULL if the call must borrow from the executable's pool. */
 static inline seat *find_seat(cx_trampoline *self) {
-  uintptr_t thread = (uintptr_t)pthread_self();
+  uintptr_t thread = this_thread();
   for (seat *place = self->seats; place < self->seats + SEATS; place++) {
     uintptr_t owner = atomic_load_explicit(&place->thread, memory_order_relaxed);
     if (owner == thread ||
@@ -129,14 +139,26 @@ static double enter_scalars(UNUSED(a), UNUSED(b), UNUSED(c), UNUSED(d), UNUSED(e
   return run_scalars(self, (double[CX_MOST_SCALARS]){x0, x1, x2, x3, x4, x5, x6, x7});
 }
 
-static double enter_quad(int count, const double *values, UNUSED(c), UNUSED(d), UNUSED(e),
-                         cx_trampoline *self) {
+__attribute__((noinline)) static double enter_quad(int count, const double *values, UNUSED(c),
+                                                   UNUSED(d), UNUSED(e), cx_trampoline *self) {
   if ((size_t)count == self->input_count) return run_scalars(self, values);
   cx_failure_record(&self->failure,
                     "The function was compiled for %zu arguments, but was called with %d. Give "
                     "the variables of integration and `args` that many, or pass arguments=%d.",
                     self->input_count, count, count);
   return NAN;
+}
+
+/* The commonest case by far, in the fewest instructions: one variable, and the first thread. */
+static double enter_quad_of_one(int count, const double *values, void *c, void *d, void *e,
+                                cx_trampoline *self) {
+  seat *place = self->seats;
+  if (count != 1 || atomic_load_explicit(&place->thread, memory_order_relaxed) != this_thread() ||
+      place->taken || !place->context)
+    return enter_quad(count, values, c, d, e, self);
+  void **arrays = place->arrays;
+  *(double *)arrays[0] = *values;
+  return run(self, place, (const void *const *)arrays, arrays + 1) ? NAN : *(double *)arrays[1];
 }
 
 static const any_function entries[] = {
@@ -146,6 +168,19 @@ static const any_function entries[] = {
     [CX_QUAD] = (any_function)enter_quad,
 };
 
+/* A direct jump costs less, and the entry is mostly within its reach. */
+static void jump_directly(thunk *code) {
+#if defined(__x86_64__)
+  uint8_t *jump = code->instructions + 11;
+  intptr_t distance = (intptr_t)code->entry - (intptr_t)(jump + 5);
+  if (distance != (int32_t)distance) return;
+  *jump = 0xe9;
+  memcpy(jump + 1, &distance, 4);
+#else
+  (void)code;
+#endif
+}
+
 static bool write_thunk(cx_trampoline *self, any_function entry) {
   thunk *code =
       mmap(NULL, sizeof *code, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -153,6 +188,7 @@ static bool write_thunk(cx_trampoline *self, any_function entry) {
   self->code = code;
   *code = (thunk){.trampoline = self, .entry = entry};
   memcpy(code->instructions, instructions, sizeof instructions);
+  jump_directly(code);
   __builtin___clear_cache((char *)code, (char *)(code + 1));
   return mprotect(code, sizeof *code, PROT_READ | PROT_EXEC) == 0;
 }
@@ -162,7 +198,9 @@ cx_trampoline *cx_trampoline_create(cyxla_executable *executable, cx_convention 
   if (!self) return NULL;
   *self = (cx_trampoline){.executable = executable, .input_count = cyxla_input_count(executable)};
   cyxla_executable_retain(executable);
-  if (write_thunk(self, entries[convention])) return self;
+  bool of_one = convention == CX_QUAD && self->input_count == 1;
+  if (write_thunk(self, of_one ? (any_function)enter_quad_of_one : entries[convention]))
+    return self;
   int reason = errno;
   cx_trampoline_destroy(self);
   errno = reason;

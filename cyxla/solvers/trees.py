@@ -33,9 +33,16 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
         array = np.asarray(value)
     except (TypeError, ValueError) as error:
         raise ArgumentError(f"{name} is no array: {error}") from None
-    if not (array.dtype == bool or jnp.issubdtype(array.dtype, jnp.number)):
+    if not (array.dtype.kind in "biufc" or jnp.issubdtype(array.dtype, jnp.number)):
         raise ArgumentError(f"{name} must hold numbers, but is {value!r}.")
     return array
+
+
+def conform(spec: Spec, value: Any) -> NDArray[Any]:
+    """A leaf with the spec's shape and dtype, though with any strides."""
+    if type(value) is np.ndarray and value.shape == spec.shape and value.dtype == spec.dtype:
+        return value
+    return convert(spec, value)
 
 
 def split(name: str, structure: Any, tree: Any) -> list[Any]:
@@ -82,9 +89,9 @@ class Layout:
 
     def flatten(self, tree: Any, name: str | None = None) -> Vector:
         """A new vector of a tree's values, which must be finite."""
-        parts = map(convert, self.leaves, split(name or self.name, self.structure, tree))
+        parts = map(conform, self.leaves, split(name or self.name, self.structure, tree))
         vector = np.concatenate([np.empty(0), *parts], axis=None)
-        if not (finite := np.isfinite(vector)).all():
+        if np.count_nonzero(finite := np.isfinite(vector)) < self.size:
             at = int(finite.argmin())
             raise ArgumentError(
                 f"{name or self.name} must be finite, but is {vector[at]} at {self.element(at)}."

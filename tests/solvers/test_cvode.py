@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.linalg import expm
-from solver_models import ctrl_c_after, failing, robertson
+from solver_models import ctrl_c_after, failing, robertson, runs_while_the_gil_is_held
 
 import cyxla as cx
 from cyxla.solvers import cvode
@@ -116,6 +116,12 @@ def test_ctrl_c_stops_a_solve(decay):
     with pytest.raises(KeyboardInterrupt) as caught, ctrl_c_after(0.3):
         decay.solve([1, 1], [0, 1e9], max_step_size=1e-3, max_steps=np.inf)
     assert caught.value.result.reached == 1
+
+
+def test_callbacks_need_no_gil(decay):
+    assert runs_while_the_gil_is_held(
+        lambda: decay.solve([1, 1], [0, 2], max_step_size=1e-6, max_steps=np.inf)
+    )
 
 
 def test_threads_share_an_unpickled_problem(decay):

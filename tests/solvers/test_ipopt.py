@@ -6,7 +6,15 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.optimize import Bounds
-from solver_models import HS071, HS071_FUN, HS071_X, ctrl_c_after, failing, rosenbrock
+from solver_models import (
+    HS071,
+    HS071_FUN,
+    HS071_X,
+    ctrl_c_after,
+    failing,
+    rosenbrock,
+    runs_while_the_gil_is_held,
+)
 
 import cyxla as cx
 from cyxla.solvers import ipopt
@@ -15,6 +23,12 @@ from cyxla.solvers import ipopt
 @pytest.fixture(scope="module")
 def hs071():
     return ipopt.Problem(**HS071)
+
+
+@pytest.fixture(scope="module")
+def chain():
+    """From this start it takes more iterations than it has variables."""
+    return ipopt.Problem(rosenbrock, np.tile([-1.2, 1], 5000))
 
 
 def test_hs071_in_float64_and_in_silence(way, capfd):
@@ -82,10 +96,9 @@ def test_constraints_as_a_list_take_an_array_of_bounds():
     assert ipopt.minimize(**HS071 | listed).fun == pytest.approx(HS071_FUN)
 
 
-def test_chained_rosenbrock_of_10000_variables_stays_sparse():
-    problem = ipopt.Problem(rosenbrock, np.full(10_000, 1.2))
-    assert problem.nonzeros == {"jacobian": 0, "hessian": 19_999}
-    np.testing.assert_allclose(problem.solve().x, 1, atol=1e-6)
+def test_chained_rosenbrock_of_10000_variables_stays_sparse(chain):
+    assert chain.nonzeros == {"jacobian": 0, "hessian": 19_999}
+    np.testing.assert_allclose(chain.solve(np.full(10_000, 1.2)).x, 1, atol=1e-6)
 
 
 def test_a_negative_trial_point_is_a_failed_evaluation():
@@ -177,14 +190,16 @@ def test_the_objectives_failure_is_seen_and_not_the_gradients(when):
     assert not caught.value.result.success and caught.value.result.x >= 4
 
 
-def test_ctrl_c_stops_a_solve_and_keeps_the_iterate():
-    # From here the chain takes more than one iteration for each variable.
-    problem = ipopt.Problem(rosenbrock, np.tile([-1.2, 1], 5000), options={"max_iter": 10**6})
+def test_ctrl_c_stops_a_solve_and_keeps_the_iterate(chain):
     with pytest.raises(KeyboardInterrupt) as caught, ctrl_c_after(0.3):
-        problem.solve()
+        chain.solve(options={"max_iter": 10**6})
     result = caught.value.result
     assert not result.success and result.nit < 5000 and result.x.shape == (10_000,)
-    assert problem.solve(options={"max_iter": 1}).nit == 1
+    assert chain.solve(options={"max_iter": 1}).nit == 1
+
+
+def test_callbacks_need_no_gil(chain):
+    assert runs_while_the_gil_is_held(lambda: chain.solve(options={"max_iter": 60}))
 
 
 def test_threads_share_an_unpickled_problem():

@@ -3,7 +3,9 @@
 import contextlib
 import os
 import signal
+import sys
 import threading
+import time
 
 import jax
 import jax.numpy as jnp
@@ -39,6 +41,24 @@ def failing(message, x, when=lambda x: True):
         return np.asarray(value)
 
     return jax.pure_callback(callback, jax.typeof(x), x, vmap_method="sequential")
+
+
+def runs_while_the_gil_is_held(solve):
+    """Whether a long solve in another thread goes on using the CPU while this one has the GIL."""
+    before, thread = sys.getswitchinterval(), threading.Thread(target=solve)
+    sys.setswitchinterval(1000)  # so the GIL changes hands only where a thread lets it go
+    try:
+        thread.start()
+        clock = time.pthread_getcpuclockid(thread.ident)
+        while time.clock_gettime(clock) < 0.02:  # it is past its set-up
+            time.sleep(0.001)
+        goal, patience = time.clock_gettime(clock) + 0.04, time.monotonic() + 20
+        while time.clock_gettime(clock) < goal and time.monotonic() < patience:
+            pass
+        return time.clock_gettime(clock) >= goal
+    finally:
+        sys.setswitchinterval(before)
+        thread.join()
 
 
 @contextlib.contextmanager

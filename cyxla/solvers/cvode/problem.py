@@ -1,8 +1,6 @@
 """An initial value problem: checked, compiled once, and solved many times."""
 
-import contextlib
 import math
-import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -15,14 +13,15 @@ from cyxla.errors import ArgumentError
 from cyxla.executable import Executable
 from cyxla.options import check_choice
 from cyxla.solvers import programs
+from cyxla.solvers._cvode import Integration
 from cyxla.solvers._evaluation import Evaluator
 from cyxla.solvers.cvode import jacobian as jacobians
-from cyxla.solvers.cvode.integration import METHODS, Integration, Settings
 from cyxla.solvers.cvode.library import SEARCH, open_sundials
 from cyxla.solvers.libraries import Location
 from cyxla.solvers.trees import Layout, Vector, as_array, concatenate, split
 
 _RTOL, _ATOL, _MAX_STEPS = 1e-6, 1e-9, 1_000_000
+_METHODS = {"adams": 1, "bdf": 2}
 _TOO_MUCH_WORK = -1
 
 
@@ -45,16 +44,16 @@ class Solution:
 
 def _check_times(times: Any) -> Vector:
     array = as_array("times", times)
-    if array.ndim != 1 or not array.size or np.iscomplexobj(array):
+    if array.ndim != 1 or not array.size or array.dtype.kind == "c":
         raise ArgumentError(
             f"times must be a list of real numbers that starts with the time of y0, but is "
             f"{array.dtype}{list(array.shape)}. To integrate up to T, pass [0, T]."
         )
     array = array.astype(np.float64)
-    if not np.isfinite(array).all():
+    if np.count_nonzero(np.isfinite(array)) < array.size:
         raise ArgumentError(f"times must be finite, but holds {array[~np.isfinite(array)][0]}.")
     turns = array[1:] < array[:-1] if array[-1] >= array[0] else array[1:] > array[:-1]
-    if turns.any():
+    if np.count_nonzero(turns):
         at = int(turns.argmax())
         raise ArgumentError(
             f"times must run one way, but times[{at + 1}] = {array[at + 1]} follows {array[at]}. "
@@ -63,7 +62,14 @@ def _check_times(times: Any) -> Vector:
     return array
 
 
+def _is_plain(value: Any) -> bool:
+    """Whether it is a right tolerance in the usual form, which needs no NumPy to check."""
+    return isinstance(value, float) and 0 <= value < math.inf
+
+
 def _not_negative(name: str, value: Any) -> float:
+    if _is_plain(value):
+        return float(value)
     number = as_array(name, value)
     if number.ndim or np.iscomplexobj(number) or not 0 <= float(number) < math.inf:
         raise ArgumentError(f"{name} must be one finite number, not negative, but is {value!r}.")
@@ -152,17 +158,21 @@ class Problem:
         settings = self._settings(method, rtol, atol, max_steps, max_step_size)
         packed = self._params.pack(params)
         evaluators = {name: Evaluator(name, e, packed) for name, e in self.executables.items()}
-        api = open_sundials(SEARCH.chosen(self._library))
-        with contextlib.ExitStack() as stack:
-            run = Integration(api, stack, evaluators["rhs"], state)
-            run.start(times, settings)
+        rows = np.empty((times.size, state.size))
+        run = Integration(open_sundials(SEARCH.chosen(self._library)), evaluators["rhs"])
+        try:
+            run.start(state, times[0], times[-1], *settings)
             if self._jacobian is None:
                 run.iterate_functionally()
             else:
-                run.use_newton(self._jacobian, evaluators.get("jacobian"))
-            status, reached, rows = run.run(times)
+                run.use_matrix(self._jacobian.bandwidths)
+                if "jacobian" in evaluators:
+                    run.use_jacobian(evaluators["jacobian"], *self._jacobian.entries)
+            status, reached = run.run(times, rows)
             counts = run.counts() | {name: e.calls for name, e in evaluators.items()}
-        message = _describe(status, run.callbacks.message, evaluators["rhs"].not_finite)
+        finally:
+            run.close()
+        message = _describe(status, run.message, evaluators["rhs"].not_finite)
         solution = Solution(
             times, self._layout.unflatten(rows), status == 0, status, message, reached, counts
         )
@@ -173,21 +183,21 @@ class Problem:
 
     def _settings(
         self, method: str, rtol: Any, atol: Any, max_steps: Any, max_step_size: Any
-    ) -> Settings:
-        check_choice("method", method, tuple(METHODS))
+    ) -> tuple[int, float, Vector, int, float]:
+        check_choice("method", method, tuple(_METHODS))
         absolute = self._layout.broadcast("atol", atol, _ATOL)
-        if not (right := (absolute >= 0) & (absolute < math.inf)).all():
+        if not _is_plain(atol) and not (right := (absolute >= 0) & (absolute < math.inf)).all():
             at = int(right.argmin())
             raise ArgumentError(
                 f"atol must be finite and not negative, but is {absolute[at]} for "
                 f"{self._layout.element(at)}."
             )
-        if not (isinstance(max_steps, numbers.Real) and float(max_steps) >= 1):
+        if not (isinstance(max_steps, int | float | np.integer) and float(max_steps) >= 1):
             raise ArgumentError(f"max_steps={max_steps!r} is no count. Pass a number, from 1.")
         unlimited = max_step_size is None or max_step_size == math.inf
         longest = 0.0 if unlimited else _not_negative("max_step_size", max_step_size)
         steps = int(min(float(max_steps), 2**62))
-        return Settings(method, _not_negative("rtol", rtol), absolute, steps, longest)
+        return _METHODS[method], _not_negative("rtol", rtol), absolute, steps, longest
 
 
 def _flatten_rates(layout: Layout, result: Any) -> jax.Array:
