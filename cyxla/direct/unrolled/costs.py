@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from cyxla.direct.unrolled.instructions import LIBM
+from cyxla.direct.unrolled.instructions import DIVIDER_CYCLES, LIBM, PLAIN_CYCLES
 from cyxla.direct.unrolled.nodes import Node
 from cyxla.direct.unrolled.passes import tiling
 from cyxla.direct.unrolled.schedule import Calls, Pass, Step
+from cyxla.direct.unrolled.vector_math import ROUTINE_OF
 
 #: What is assumed of a loop whose trip count depends on the arguments.
 USUAL_TRIPS = 10
@@ -16,12 +17,10 @@ USUAL_TRIPS = 10
 _CYCLES = {
     **dict.fromkeys(LIBM, 50.0),
     **dict.fromkeys(("ready", "result", "negate"), 0.0),
-    "divide": 4.5,
-    "sqrt": 8.0,
+    **DIVIDER_CYCLES,
     "store": 0.7,
 }
-_PLAIN_CYCLES = 0.4
-_ROUTINE_CYCLES = 20.0
+_ROUTINE_CYCLES = {**dict.fromkeys(ROUTINE_OF.values(), 20.0), "pow": 40.0, **DIVIDER_CYCLES}
 _STALL_CYCLES = 35.0
 #: Straight code longer than this no longer fits the cache of decoded instructions.
 _CACHED_INSTRUCTIONS = 3000
@@ -57,7 +56,7 @@ def measure(steps: Sequence[Step], vector_size: int) -> Costs:
     """The costs of a schedule on a CPU whose vectors have `vector_size` bytes."""
     costs = Costs()
     costs.cycles = _cycles(steps, vector_size, costs, 0)
-    costs.cycles += max(costs.instructions - _CACHED_INSTRUCTIONS, 0) * _PLAIN_CYCLES
+    costs.cycles += max(costs.instructions - _CACHED_INSTRUCTIONS, 0) * PLAIN_CYCLES
     return costs
 
 
@@ -71,9 +70,9 @@ def _cycles(steps: Sequence[Step], vector_size: int, costs: Costs, width: int) -
             count = len(step.arguments())
             vectors = count * -(-width // doubles) if width else -(-count // doubles)
             costs.operations[step.routine] += count
-            costs.instructions += 30 * vectors
+            costs.instructions += 3 * count if step.routine in DIVIDER_CYCLES else 30 * vectors
             costs.most_stack += 8 * vector_size * vectors
-            cycles += _ROUTINE_CYCLES * vectors * (2 if step.routine == "pow" else 1) + count
+            cycles += _ROUTINE_CYCLES[step.routine] * vectors + count
         elif isinstance(step, Pass):
             costs.passes.append(step.lanes)
             inner, trips, tail = tiling(step, vector_size)
@@ -115,4 +114,4 @@ def _node_cycles(node: Node, vector_size: int, costs: Costs, width: int) -> floa
     costs.most_stack += 8 * max(width, 1) * (1 + sum(width and not x.lanes for x in node.operands))
     if node.op == "clear":
         return float(1 + node.data[1] * size / vector_size)
-    return count * _CYCLES.get(node.op, _PLAIN_CYCLES)
+    return count * _CYCLES.get(node.op, PLAIN_CYCLES)

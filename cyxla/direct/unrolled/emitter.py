@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from cyxla.direct.unrolled import vector_math
 from cyxla.direct.unrolled.access import Access, Neighbours
-from cyxla.direct.unrolled.instructions import call_libm, compute
+from cyxla.direct.unrolled.instructions import DIVIDER_CYCLES, call_libm, compute
 from cyxla.direct.unrolled.machine import Machine
 from cyxla.direct.unrolled.nodes import Node
 from cyxla.direct.unrolled.passes import emit_pass
@@ -57,6 +59,9 @@ class Emitter:
     def library(self, routine: str, arguments: Sequence[Operand]) -> list[Operand]:
         """The results of a routine of the vector library, for vectors of either precision."""
         w = self.writer
+        if routine in DIVIDER_CYCLES:
+            floats = np.dtype(float)
+            return [compute(w, routine, floats, floats, arguments)]
         if routine == "pow" and not self._has_fma:
             return [call_libm(w, routine, arguments)]
         if arguments[0].element == "float":
@@ -106,6 +111,9 @@ class Emitter:
     def _calls(self, calls: Calls) -> None:
         """Packs scalar arguments into vectors, so that several calls cost as much as one."""
         w, arguments, width = self.writer, calls.arguments(), self.vector_size // 8
+        if calls.routine in DIVIDER_CYCLES and len(arguments) == 1:
+            self._node(calls.nodes[0])
+            return
         if calls.routine == "pow" and len(arguments) == 1:  # for one alone, libm's tables win
             self.values[calls.nodes[0]] = call_libm(w, "pow", [self.value(x) for x in arguments[0]])
             return

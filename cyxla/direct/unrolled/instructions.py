@@ -45,6 +45,11 @@ LIBM = {
     "remainder": "fmod",
 }
 
+#: The cycles for which these hold the one divider, whether for a scalar or for a vector.
+DIVIDER_CYCLES = {"divide": 4.5, "sqrt": 8.0}
+#: The same for an ordinary instruction, of which a core runs several at once.
+PLAIN_CYCLES = 0.4
+
 _COLUMN = {"f": 0, "i": 1, "u": 2, "b": 2}
 
 

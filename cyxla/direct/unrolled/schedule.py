@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from cyxla.direct.unrolled.instructions import DIVIDER_CYCLES, PLAIN_CYCLES
 from cyxla.direct.unrolled.memory import Memory
 from cyxla.direct.unrolled.nodes import Node, Scope
 from cyxla.direct.unrolled.vector_math import ROUTINE_OF
@@ -16,7 +17,7 @@ _CHEAP = frozenset({"add", "subtract", "multiply", "negate", "convert", "lt", "l
 
 @dataclass(slots=True)
 class Calls:
-    """Nodes that one routine of the vector library computes, and that do not need each other."""
+    """Independent nodes for one routine of the vector library, or for the divider."""
 
     routine: str
     nodes: list[Node]
@@ -146,15 +147,19 @@ class _Scheduler:
         return this
 
     def _ordered(self, nodes: list[Node]) -> list[Node | Calls]:
-        """Keeps the order of `nodes`, except that calls to the library wait for each other."""
+        """Keeps the order of `nodes`, except that those to be packed wait for each other."""
+        routines = ROUTINE_OF
+        divider = sum(DIVIDER_CYCLES.get(x.op, 0) for x in nodes if not x.lanes)
+        if divider > PLAIN_CYCLES * len(nodes):  # packing costs less than waiting for the divider
+            routines = routines | {name: name for name in DIVIDER_CYCLES}
         waves: dict[Node, int] = {}
         calls: dict[tuple[int, str, DType], list[Node]] = defaultdict(list)
         keyed: list[tuple[int, Node | Calls]] = []
         for node in nodes:
             wave = waves[node] = max((waves.get(x, 0) for x in self._inputs(node)), default=0)
-            if node.op in ROUTINE_OF:
+            if node.op in routines and node.dtype.kind == "f":
                 waves[node] += 1
-                calls[wave + 1, ROUTINE_OF[node.op], node.dtype].append(node)
+                calls[wave + 1, routines[node.op], node.dtype].append(node)
             else:
                 keyed.append((wave, node))
         grouped = [(wave, Calls(routine, group)) for (wave, routine, _), group in calls.items()]

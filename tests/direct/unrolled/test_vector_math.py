@@ -83,3 +83,14 @@ def test_calls_beyond_those_that_are_inlined():
 
 def test_the_constants():
     assert (float(HALF_PI), float(LOG_2)) == (np.pi / 2, np.log(2))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_scalar_roots_and_quotients_share_vectors_and_stay_exact(dtype):
+    def function(x):
+        return jnp.sqrt(x) / x[::-1]
+
+    x = np.array([0, 2, 3, np.inf, 5, -1, 7], dtype)
+    assert "@llvm.sqrt.v" in drafted(function, x).text
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(unrolled(function, x).run([x])[0], np.sqrt(x) / x[::-1])
