@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from cyxla.program.lowered import LoweredProgram
     from cyxla.program.lowering import lower
     from cyxla.signature import Signature, Spec
+    from cyxla.solvers.pointers import function_pointer, low_level_callable
+    from cyxla.sparse import SparseDerivative, sparse_hessian, sparse_jacobian
 
 if importlib.util.find_spec("cyxla._runtime") is None:
     from cyxla.checkout import yield_to_installed_package
@@ -52,6 +54,11 @@ _LAZY = {
     "load": "loading",
     "lower": "program.lowering",
     "register_ffi_target": "plugins.handlers",
+    "SparseDerivative": "sparse",
+    "sparse_hessian": "sparse",
+    "sparse_jacobian": "sparse",
+    "function_pointer": "solvers.pointers",
+    "low_level_callable": "solvers.pointers",
 }
 
 __all__ = [
@@ -69,18 +76,23 @@ __all__ = [
     "PrecisionWarning",
     "SavingWarning",
     "Signature",
+    "SparseDerivative",
     "Spec",
     "Statistics",
     "Unsupported",
     "__version__",
     "compile",
     "compile_program",
+    "function_pointer",
     "get_include",
     "get_library",
     "initialize",
     "load",
+    "low_level_callable",
     "lower",
     "register_ffi_target",
+    "sparse_hessian",
+    "sparse_jacobian",
 ]
 
 

@@ -139,7 +139,8 @@ class _Compilation:
             return ""
         return (
             f"No handler is registered for {', '.join(map(repr, missing))} on "
-            f"{self.program.platform}: import its library, or call cx.register_ffi_target. "
+            f"{self.program.platform}: import its library, or call cx.register_ffi_target. An "
+            "untyped handler (api_version 0) does not count on the CPU. "
         )
 
     def pjrt(self, reason: str) -> Executable:

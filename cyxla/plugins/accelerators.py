@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from cyxla.errors import PluginError
-from cyxla.plugins.discovery import Options, Plugin, platform_in_name
+from cyxla.plugins.discovery import Plugin, platform_in_name
 
 GPU_PLATFORMS = ("cuda", "rocm")
 
@@ -54,8 +54,8 @@ def _refuse_libtpu_without_chips(path: str) -> None:
         )
 
 
-def prepare(plugin: Plugin) -> Options:
-    """Readies the process for a plugin, and returns its options with our defaults."""
+def prepare(plugin: Plugin) -> None:
+    """Readies the process for a plugin."""
     name = Path(plugin.path).name + Path(os.path.realpath(plugin.path)).name
     if "libtpu" in name or plugin.source == "TPU_LIBRARY_PATH":
         _refuse_libtpu_without_chips(plugin.path)
@@ -64,7 +64,3 @@ def prepare(plugin: Plugin) -> Options:
         for library in _nvidia_libraries(plugin.path):
             with contextlib.suppress(OSError):  # the plugin will look on the system, or say so
                 ctypes.CDLL(str(library.resolve()))
-    if platform in GPU_PLATFORMS:
-        # Left to itself, a client takes three quarters of the device's memory.
-        return {"preallocate": False, **plugin.options}
-    return plugin.options

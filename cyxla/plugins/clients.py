@@ -17,7 +17,8 @@ class Client:
     """An open PJRT plugin with its devices. `cx.initialize` makes one."""
 
     def __init__(self, plugin: Plugin, *, copy_buffers: bool = False) -> None:
-        self.options = dict(accelerators.prepare(plugin))
+        accelerators.prepare(plugin)
+        self.options = dict(plugin.options)
         self.copy_buffers = copy_buffers
         exists = os.path.lexists(plugin.path)  # if not, the loader may still know the name
         self.path = str(Path(plugin.path).absolute()) if exists else plugin.path

@@ -75,7 +75,7 @@ def _kernel_modules(platform: str) -> Iterator[tuple[str, Any]]:
 
 
 def _known_to_jax(platform: str, wanted: set[str]) -> dict[str, _Found]:
-    if not wanted or ("jaxlib" not in sys.modules and not importlib.util.find_spec("jaxlib")):
+    if not wanted or not importlib.util.find_spec("jaxlib"):
         return {}
     found = {}
     for name, module in _kernel_modules(platform):
@@ -136,6 +136,6 @@ def register_ffi_target(
     if api_version not in (0, 1):
         raise ArgumentError(f"api_version={api_version!r} for {name!r} must be 0 or 1.")
     platform = {"host": "cpu", "gpu": "cuda"}.get(platform.lower(), platform.lower())
-    if "jax" in sys.modules:
+    if sys.modules.get("jax"):
         bind([name], platform)  # so that a name that JAX has for another handler is refused
     register(name, platform, handler, typed=bool(api_version))

@@ -120,15 +120,15 @@ def adopt(
         return ()
     if not functions:
         raise _refuse(found, "A text does not hold their Python functions. Lower the function.")
-    if not allowed:
-        raise _refuse(
-            found, "Pass host_callbacks=True to run them; they are slow, and take the GIL."
-        )
-    if any(target_of(operation) not in _JAX_TARGETS for operation in found):
+    if platform != "cpu" or any(target_of(operation) not in _JAX_TARGETS for operation in found):
         raise _refuse(
             found,
             f"Only pure_callback, io_callback and debug callbacks run, and only on the CPU; this "
             f"program is for {platform}.",
+        )
+    if not allowed:
+        raise _refuse(
+            found, "Pass host_callbacks=True to run them; they are slow, and take the GIL."
         )
     handlers.register(TARGET, "cpu", _HANDLER, callers_stack=True)  # Python watches its stack
     adopted = []

@@ -37,6 +37,20 @@ class CpuExecutable(NamedTuple):
     bytes_accessed: float
 
 
+@functools.cache
+def _first_process() -> int:
+    return os.getpid()
+
+
+def check_process() -> None:
+    """JAX lowers and compiles on thread pools, for which a forked child would wait for ever."""
+    if _first_process() != os.getpid():
+        raise Unsupported(
+            "JAX cannot lower or compile in a process that was forked after it had. Compile before "
+            "forking, or start processes with spawn"
+        )
+
+
 def lower(traced: Any, platform: str) -> RawLowering:
     """Lowers as `jax.export` does, but takes any custom call, and callbacks.
 
@@ -67,6 +81,7 @@ def tracing_settings() -> list[tuple[str, str]]:
 
 def ir_context() -> Any:
     """An MLIR context with every dialect that JAX emits."""
+    check_process()
     return mlir.make_ir_context()
 
 
@@ -81,30 +96,45 @@ def deserialize(artifact: bytes, context: Any) -> Any:
 
 
 @functools.cache
-def _cpu_client() -> tuple[Any, int]:
+def _first_cpu_client() -> Any:
     """Our own, since asking JAX for its client would start its GPU and TPU backends too."""
-    return xla_client.make_cpu_client(num_devices=1), os.getpid()
+    return xla_client.make_cpu_client(num_devices=1)
 
 
-def compile_for_cpu(artifact: bytes) -> CpuExecutable:
-    """Goes to the backend itself: an executable from JAX's persistent cache has no objects."""
+def _cpu_client() -> Any:
+    check_process()
     with _client_lock:
-        client, process = _cpu_client()
-    if process != os.getpid():
-        raise Unsupported(
-            "jaxlib's compiler does not survive fork; compile before forking, or use spawn"
-        )
-    options = xla_client.CompileOptions()
-    options.env_option_overrides = _CPU_OPTIONS
-    devices = xla_client.DeviceList(tuple(client.local_devices()))
+        return _first_cpu_client()
+
+
+def cpu_topology() -> bytes | None:
+    """The host as XLA describes it to its compiler, if this jaxlib takes such a description."""
+    topology = _jax.get_topology_for_devices(_cpu_client().local_devices())
+    return topology.serialize() if hasattr(type(topology), "deserialize") else None
+
+
+def compile_for_cpu(
+    artifact: bytes, *, topology: bytes | None = None, dump_to: str | None = None
+) -> CpuExecutable:
+    """Goes to the backend itself: an executable from JAX's persistent cache has no objects."""
+    client, options = _cpu_client(), xla_client.CompileOptions()
+    options.env_option_overrides = _CPU_OPTIONS + ([("xla_dump_to", dump_to)] if dump_to else [])
     try:
         with ir_context() as context:
-            loaded = client.compile_and_load(deserialize(artifact, context), devices, options)
-        serialized = client.serialize_executable(loaded)
+            module = deserialize(artifact, context)
+            if topology is None:
+                devices = xla_client.DeviceList(tuple(client.local_devices()))
+                compiled = client.compile_and_load(module, devices, options)
+                serialized = client.serialize_executable(compiled)
+            else:
+                compiled = client.compile(
+                    module, _jax.DeviceTopology.deserialize(topology), options
+                )
+                serialized = compiled.serialize()
     except jax.errors.JaxRuntimeError as error:
         raise Unsupported(f"jaxlib cannot compile it: {str(error)[:2000]}") from error
     try:
-        costs = loaded.cost_analysis()
+        costs = compiled.cost_analysis()
     except jax.errors.JaxRuntimeError:
         costs = {"flops": -1}
     names = ("flops", "transcendentals", "bytes accessed")

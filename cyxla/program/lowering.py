@@ -18,6 +18,17 @@ from cyxla.program.shapes import abstract, argument_names, is_key, leaf_names, n
 from cyxla.storage import cache, format
 
 
+def _lower_for(traced: Any, platform: str, name: str) -> jax_private.RawLowering:
+    try:
+        return jax_private.lower(traced, platform)
+    except (NotImplementedError, ValueError) as error:
+        # Without the platform's hardware JAX stops at a callback. The CPU's lowering tells where.
+        with contextlib.suppress(NotImplementedError, ValueError):
+            if platform != "cpu" and (raw := jax_private.lower(traced, "cpu")).callbacks:
+                return raw
+        raise LoweringError(f"JAX cannot lower {name} for {platform}: {error}") from error
+
+
 def lower_leaves(
     function: Callable[..., Any],
     names: Sequence[str],
@@ -29,6 +40,7 @@ def lower_leaves(
     wide: bool = False,
 ) -> tuple[LoweredProgram, Any]:
     """Lowers a function of flat arguments. Also returns the structure of its results."""
+    jax_private.check_process()
     shapes = list(map(abstract, names, examples))
 
     def main(*leaves: Any) -> Any:  # a new function, so that JAX cannot reuse an older trace
@@ -41,13 +53,10 @@ def lower_leaves(
         for result_name, result in zip(result_names, results, strict=True):
             if not is_key(result.dtype) and result.dtype != jax.dtypes.float0:
                 normal_form.check_dtype(result_name, result.dtype)
-        try:
-            raw = jax_private.lower(traced, platform)
-        except NotImplementedError as error:
-            raise LoweringError(f"JAX cannot lower {name} for {platform}: {error}") from error
+        raw = _lower_for(traced, platform, name)
         with jax_private.ir_context(), ir.Location.unknown():
             module = ir.Module.parse(raw.bytecode)
-            warn_of_widening(traced.jaxpr.consts, module)
+            warn_of_widening(traced.jaxpr, module)
             adopted = callbacks.adopt(module, raw.callbacks, platform, allowed=host_callbacks)
             program = normal_form.finish(
                 module,

@@ -3,7 +3,7 @@
 With x64 off, `jnp.array([0.1])` has lost its digits before cyxla ever sees the function.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from cyxla.errors import PrecisionWarning, warn
@@ -18,9 +18,24 @@ def _widens(operation: Any) -> bool:
     )
 
 
-def warn_of_widening(closed_over: Sequence[Any], module: Any) -> None:
+def _closed_over(jaxpr: Any) -> Iterator[Any]:
+    """The arrays of a jaxpr, and of those inside it, such as a jitted function's."""
+    pending, seen = [jaxpr], set()
+    while pending:
+        value = pending.pop()
+        if isinstance(value, list | tuple):
+            pending += value
+        elif hasattr(value, "eqns") and id(value) not in seen:
+            seen.add(id(value))
+            yield from getattr(value, "consts", ())
+            for equation in value.eqns:
+                pending += equation.params.values()
+
+
+def warn_of_widening(jaxpr: Any, module: Any) -> None:
     """Warns if a function closes over a float32 array and its module widens float32 values."""
-    narrow = [a for a in closed_over if str(getattr(a, "dtype", "")) in ("float32", "complex64")]
+    arrays = _closed_over(jaxpr)
+    narrow = [a for a in arrays if str(getattr(a, "dtype", "")) in ("float32", "complex64")]
     if narrow and any(map(_widens, operations(module))):
         warn(
             f"This float64 program widens a closed-over {narrow[0].dtype}{list(narrow[0].shape)} "

@@ -1,13 +1,15 @@
 """Compiles a program with jaxlib, and makes a plan of its kernels."""
 
+import dataclasses
 import math
 
 import jaxlib
 
 from cyxla.direct import plan as p
-from cyxla.direct.kernels import trust
+from cyxla.direct import targets
+from cyxla.direct.kernels import baseline, trust
 from cyxla.direct.kernels.reader import read
-from cyxla.errors import Unsupported
+from cyxla.direct.linker import link
 from cyxla.plugins import handlers
 from cyxla.program import jax_private
 from cyxla.program.lowered import LoweredProgram
@@ -32,14 +34,18 @@ def _gains_from_threads(plan: p.Plan, work: float, program: LoweredProgram) -> b
 
 def generate(program: LoweredProgram, *, target: str | None = None) -> p.Generated:
     """Raises Unsupported, with the reason, for a program that has no such plan."""
-    if target is not None:
-        raise Unsupported("jaxlib compiles only for the host")
     comparator_returns = trust.comparator_returns()
     handlers.share_with_jaxlib(program.targets)
-    compiled = jax_private.compile_for_cpu(program.stablehlo)
+    if target is None:
+        compiled, objects = jax_private.compile_for_cpu(program.stablehlo), None
+    else:
+        compiled, objects = baseline.compile_for(program.stablehlo, target)
     plan, has_loop = read(
         compiled.serialized, program.signature, comparator_returns=comparator_returns
     )
+    if target is not None and objects is not None:
+        features = targets.baseline_features(target)
+        plan = dataclasses.replace(plan, code=link(objects), features=features)
     work = compiled.flops + _TRANSCENDENTAL * compiled.transcendentals
     simple = all(isinstance(step, p.Kernel | p.Copy | p.Transpose) for step in plan.steps)
     return p.Generated(

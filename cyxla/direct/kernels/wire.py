@@ -1,4 +1,4 @@
-"""Reads protocol buffers by field number. jaxlib ships no Python classes for these messages."""
+"""Protocol buffers by field number. jaxlib ships no Python classes for these messages."""
 
 from cyxla.errors import Unsupported
 
@@ -23,6 +23,17 @@ def read_varint(data: memoryview, at: int) -> tuple[int, int]:
         if byte < 128:
             return value % 2**64, at
     raise malformed("a number is cut short")
+
+
+def field(number: int, data: bytes) -> bytes:
+    """Writes one field of bytes."""
+    head = bytearray()
+    for value in (number << 3 | _LENGTH_FIRST, len(data)):
+        while value > 127:
+            head.append(value & 127 | 128)
+            value >>= 7
+        head.append(value)
+    return bytes(head) + data
 
 
 def _signed(value: int) -> int:

@@ -165,7 +165,8 @@ CYXLA_API void *cyxla_context_output(cyxla_context *context, size_t index);
 
 enum { CYXLA_STRING = 0, CYXLA_INTEGER = 1, CYXLA_INTEGERS = 2, CYXLA_REAL = 3, CYXLA_FLAG = 4 };
 
-/* A setting that is handed to the plugin, such as "preallocate". */
+/* A setting that is handed to the plugin, such as "preallocate", which for a GPU is off unless set.
+ */
 typedef struct cyxla_setting {
   size_t struct_size;
   const char *name;

@@ -12,6 +12,7 @@
 #include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -21,6 +22,8 @@ static char library_path[CX_PATH_SIZE];
 void cx_lock(void) { pthread_mutex_lock(&lock); }
 
 void cx_unlock(void) { pthread_mutex_unlock(&lock); }
+
+void cx_pause(void) { nanosleep(&(struct timespec){.tv_nsec = 10000}, NULL); }
 
 static void enter_child(void) {
   generation++;

@@ -45,6 +45,9 @@ const char *cx_environment(const char *name);
 void cx_lock(void);
 void cx_unlock(void);
 
+/* Lets other threads run for a moment. */
+void cx_pause(void);
+
 /* Grows in the child at each fork. */
 unsigned cx_fork_generation(void);
 

@@ -1,18 +1,26 @@
 #include "ffi/api.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "os.h"
 
 struct xla_ffi_error {
   int code;
   const char *message;
 };
 
-static xla_ffi_error out_of_memory = {XLA_FFI_UNKNOWN, "it failed, and so did copying its message"};
+struct xla_ffi_future {
+  xla_ffi_error *error;
+  atomic_bool ready;
+};
+
+static xla_ffi_error out_of_memory = {XLA_FFI_UNKNOWN, "out of memory"};
 static xla_ffi_error unavailable = {
     XLA_FFI_UNIMPLEMENTED,
-    "it asks for a service of XLA's runtime (state, futures, streams or scratch memory) that the "
-    "direct engine lacks. Try engine=\"pjrt\""};
+    "it is stateful, or needs a stream, device memory or another service that only JAX's own "
+    "runtime has"};
 
 static xla_ffi_error *create_error(void *argument) {
   const xla_ffi_Error_Create_Args *arguments = argument;
@@ -40,6 +48,31 @@ static xla_ffi_error *destroy_error(void *argument) {
   return NULL;
 }
 
+static xla_ffi_error *create_future(void *argument) {
+  xla_ffi_Future_SetError_Args *arguments = argument;
+  arguments->future = calloc(1, sizeof *arguments->future);
+  return arguments->future ? NULL : &out_of_memory;
+}
+
+static xla_ffi_error *finish_future(void *argument) {
+  ((xla_ffi_Future_SetError_Args *)argument)->future->ready = true;
+  return NULL;
+}
+
+static xla_ffi_error *fail_future(void *argument) {
+  xla_ffi_Future_SetError_Args *arguments = argument;
+  arguments->future->error = arguments->error;
+  return finish_future(argument);
+}
+
+/* Tasks run at once, so a future is late only if the handler has threads of its own. */
+xla_ffi_error *cx_ffi_await(xla_ffi_future *future) {
+  while (!future->ready) cx_pause();
+  xla_ffi_error *error = future->error;
+  free(future);
+  return error;
+}
+
 static xla_ffi_error *run_task_now(void *argument) {
   const xla_ffi_ThreadPool_Schedule_Args *arguments = argument;
   arguments->task(arguments->data);
@@ -61,20 +94,28 @@ static xla_ffi_error *refuse(void *argument) {
   return &unavailable;
 }
 
+static xla_ffi_function *internal_api[XLA_FFI_SLOTS];
+
 static xla_ffi_Api api = {
     .struct_size = sizeof api,
     .api_version = {sizeof api.api_version, NULL, 0, 5},
+    .internal_api = internal_api,
     .functions = {[xla_ffi_Error_Create_slot] = create_error,
                   [xla_ffi_Error_GetDetails_slot] = describe_error,
                   [xla_ffi_Error_Destroy_slot] = destroy_error,
                   [xla_ffi_ThreadPool_Schedule_slot] = run_task_now,
                   [xla_ffi_ThreadPool_NumThreads_slot] = count_threads,
+                  [xla_ffi_Future_Create_slot] = create_future,
+                  [xla_ffi_Future_SetAvailable_slot] = finish_future,
+                  [xla_ffi_Future_SetError_slot] = fail_future,
                   [xla_ffi_DeviceOrdinal_Get_slot] = tell_device},
 };
 
 __attribute__((constructor)) static void refuse_the_rest(void) {
-  for (size_t slot = 0; slot < XLA_FFI_SLOTS; slot++)
+  for (size_t slot = 0; slot < XLA_FFI_SLOTS; slot++) {
+    internal_api[slot] = refuse;
     if (!api.functions[slot]) api.functions[slot] = refuse;
+  }
 }
 
 const xla_ffi_Api *cx_ffi_api(void) { return &api; }

@@ -1,4 +1,4 @@
-/* What the direct engine offers a handler in XLA's place: errors, and a pool of one thread. */
+/* What the direct engine offers a handler in XLA's place: errors, futures, a pool of one thread. */
 #ifndef CX_FFI_API_H
 #define CX_FFI_API_H
 
@@ -7,6 +7,9 @@
 #include "error.h"
 
 const xla_ffi_Api *cx_ffi_api(void);
+
+/* Waits for a future made through that API, frees it, and returns its error if it has one. */
+xla_ffi_error *cx_ffi_await(xla_ffi_future *future);
 
 /* Turns an error made through that API into a status, and frees it. */
 cyxla_status cx_ffi_fail(const char *target, xla_ffi_error *error);

@@ -141,5 +141,6 @@ cyxla_status cx_ffi_call_run(const cx_ffi_call *call, const xla_kernel_argument 
       .attrs = call->attributes,
   };
   xla_ffi_error *error = ((xla_ffi_handler *)call->handler->function)(&frame);
+  if (!error && frame.future) error = cx_ffi_await(frame.future);
   return error ? cx_ffi_fail(call->handler->target, error) : CYXLA_OK;
 }

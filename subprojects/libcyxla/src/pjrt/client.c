@@ -42,15 +42,20 @@ static cyxla_status convert_setting(const cyxla_setting *given, pjrt_NamedValue 
 
 static cyxla_status create(cyxla_client *client, const cyxla_client_options *options) {
   const cx_plugin *plugin = client->plugin;
+  /* Left to itself, a GPU's client takes three quarters of the device's memory. */
+  cyxla_setting modest = {sizeof modest, .name = "preallocate", .kind = CYXLA_FLAG};
+  bool add_modest = cx_plugin_extension(plugin, PJRT_GPU_CUSTOM_CALL_EXTENSION, 0);
   pjrt_NamedValue *values;
-  CX_NEW(values, &client->arena, options->setting_count);
+  size_t count = 0;
   CX_REQUIRE(options->settings || !options->setting_count);
-  for (size_t index = 0; index < options->setting_count; index++) {
-    const char *setting = (const char *)options->settings + index * options->settings->struct_size;
-    CX_TRY(convert_setting((const cyxla_setting *)setting, &values[index]));
+  CX_NEW(values, &client->arena, options->setting_count + 1);
+  for (; count < options->setting_count; count++) {
+    const char *setting = (const char *)options->settings + count * options->settings->struct_size;
+    CX_TRY(convert_setting((const cyxla_setting *)setting, &values[count]));
+    if (!strcmp(values[count].name, modest.name)) add_modest = false;
   }
-  CX_ARGUMENTS(Client_Create, arguments, .create_options = values,
-               .num_options = options->setting_count);
+  if (add_modest) CX_TRY(convert_setting(&modest, &values[count++]));
+  CX_ARGUMENTS(Client_Create, arguments, .create_options = values, .num_options = count);
   CX_TRY(CX_PJRT(plugin, Client_Create, arguments));
   client->handle = arguments.client;
   return CYXLA_OK;

@@ -40,14 +40,10 @@ cyxla_status cx_default_client(const char *platform, cyxla_client **out) {
   CX_TRY(locate(platform ? platform : "cpu", path));
   const cx_plugin *plugin;
   CX_TRY(cx_plugin_open(path, &plugin));
-  /* Left to itself, a GPU client takes three quarters of the device's memory. */
-  cyxla_setting modest = {sizeof modest, .name = "preallocate", .kind = CYXLA_FLAG};
-  cyxla_client_options options = {sizeof options, .settings = &modest};
-  options.setting_count = !!cx_plugin_extension(plugin, PJRT_GPU_CUSTOM_CALL_EXTENSION, 0);
   for (size_t slot = 0; slot < MOST_CLIENTS; slot++) {
     if (!clients[slot]) {
       cyxla_client *opened, *none = NULL;
-      CX_TRY(cyxla_client_open(path, &options, &opened));
+      CX_TRY(cyxla_client_open(path, NULL, &opened));
       if (!atomic_compare_exchange_strong(&clients[slot], &none, opened))
         cyxla_client_release(opened);
     }

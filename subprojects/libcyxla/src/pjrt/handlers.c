@@ -4,6 +4,7 @@
  * than the published CPU plugin. Their call frames are the same, though. So the plugin is given a
  * trampoline that claims the plugin's version, and the handler a copy of the plugin's API in which
  * the entries that the plugin lacks return an error. */
+#include <stdio.h>
 #include <xla_abi/ffi.h>
 
 #include "pjrt/client.h"
@@ -22,29 +23,38 @@ static size_t registration_count;
 
 /* An error must come from the plugin that will receive it. A thread that the handler started has
  * no current call, and takes the latest one's. */
-static _Thread_local const xla_ffi_Api *current_api;
-static const xla_ffi_Api *_Atomic latest_api;
+static _Thread_local const registration *current;
+static const registration *_Atomic latest;
 
 static xla_ffi_error *refuse(void *arguments) {
   (void)arguments;
-  return xla_ffi_fail(current_api ? current_api : latest_api, XLA_FFI_UNIMPLEMENTED,
-                      "the handler uses a part of XLA's FFI that is newer than this plugin");
+  const registration *entry = current ? current : latest;
+  char message[512];
+  snprintf(message, sizeof message,
+           "The custom call '%s' is stateful, or uses a part of XLA's FFI that is newer than this "
+           "plugin.",
+           entry->handler->target);
+  return xla_ffi_fail(&entry->api, XLA_FFI_UNIMPLEMENTED, message);
 }
 
+/* State is refused too: only the execute stage is registered, and its arguments have changed. */
 static void pad_api(registration *entry, const xla_ffi_Api *api) {
   int empty = 0;
   if (atomic_compare_exchange_strong(&entry->api_state, &empty, 1)) {
-    for (size_t slot = 0; slot < XLA_FFI_SLOTS; slot++) entry->api.functions[slot] = refuse;
+    xla_ffi_function **functions = entry->api.functions;
+    for (size_t slot = 0; slot < XLA_FFI_SLOTS; slot++) functions[slot] = refuse;
     memcpy(&entry->api, api, api->struct_size < sizeof *api ? api->struct_size : sizeof *api);
+    functions[xla_ffi_State_Set_slot] = functions[xla_ffi_State_Get_slot] = refuse;
     entry->api.struct_size = sizeof *api;
-    latest_api = api;
+    latest = entry;
     entry->api_state = 2;
   }
-  while (entry->api_state != 2) continue;
+  while (entry->api_state != 2) cx_pause();
 }
 
 __attribute__((noinline)) static xla_ffi_error *forward(xla_ffi_CallFrame *frame, size_t index) {
-  const xla_ffi_Api *api = frame->api, *outer = current_api;
+  const xla_ffi_Api *api = frame->api;
+  const registration *outer = current;
   const xla_ffi_metadata_query *query = frame->extension_start;
   if (query && query->type == XLA_FFI_METADATA_QUERY) {
     query->metadata->api_version = api->api_version;
@@ -53,11 +63,11 @@ __attribute__((noinline)) static xla_ffi_error *forward(xla_ffi_CallFrame *frame
   }
   registration *entry = &registrations[index];
   if (entry->api_state != 2) pad_api(entry, api);
-  current_api = api;
+  current = entry;
   frame->api = &entry->api;
   xla_ffi_error *error = ((xla_ffi_handler *)entry->handler->function)(frame);
   frame->api = api;
-  current_api = outer;
+  current = outer;
   return error;
 }
 

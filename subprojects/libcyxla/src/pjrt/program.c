@@ -15,26 +15,39 @@ static uint8_t *put_varint(uint8_t *at, uint64_t value) {
   return at;
 }
 
-/* Appends "one replica and one partition, on this device" to a CompileOptionsProto. Protocol
- * buffers merge, so the stored options stay in force. */
-static cyxla_status add_device(cx_reader *options, int device_id, cx_arena *arena) {
+/* XLA's own defaults let a minimum or maximum drop a NaN. JAX turns both off, and so do we. */
+static const char keep_nans[] =
+    "\x3a\x21\x0a\x1b"
+    "xla_cpu_enable_fast_min_max"
+    "\x12\x02\x10\x00"
+    "\x3a\x21\x0a\x1b"
+    "xla_gpu_enable_fast_min_max"
+    "\x12\x02\x10\x00";
+
+/* Completes a CompileOptionsProto. Protocol buffers merge when they are joined, so the stored
+ * options go after our defaults, and before "one replica and one partition, on this device". */
+static cyxla_status complete_options(cx_reader *options, int device_id, cx_arena *arena) {
   uint8_t id[10], *merged;
   uint8_t id_size = (uint8_t)(put_varint(id, (uint64_t)device_id) - id);
   /* clang-format off */
-  const uint8_t fields[] = {
-      0x1a, 24 + id_size,                                       /* executable_build_options */
-      0x08, 255, 255, 255, 255, 255, 255, 255, 255, 255, 1,     /*   device_ordinal: -1, none */
-      0x20, 1, 0x28, 1,                                         /*   num_replicas, num_partitions */
-      0x4a, 7 + id_size,                                        /*   device_assignment */
-      0x08, 1, 0x10, 1,                                         /*     one replica, one computation */
-      0x1a, 1 + id_size, 0x08};                                 /*     its device's id follows */
+  const uint8_t placement[] = {
+      0x1a, 24 + id_size,                                   /* executable_build_options */
+      0x08, 255, 255, 255, 255, 255, 255, 255, 255, 255, 1, /*   device_ordinal: -1, none */
+      0x20, 1, 0x28, 1,                                     /*   num_replicas, num_partitions */
+      0x4a, 7 + id_size,                                    /*   device_assignment */
+      0x08, 1, 0x10, 1,                                     /*     one replica, one computation */
+      0x1a, 1 + id_size, 0x08};                             /*     its device's id follows */
   /* clang-format on */
-  size_t size = options->size + sizeof fields + id_size;
-  CX_NEW(merged, arena, size);
-  if (options->size) memcpy(merged, options->data, options->size);
-  memcpy(merged + options->size, fields, sizeof fields);
-  memcpy(merged + size - id_size, id, id_size);
-  *options = (cx_reader){merged, size, false};
+  const cx_reader parts[] = {{(const uint8_t *)keep_nans, sizeof keep_nans - 1, false},
+                             *options,
+                             {placement, sizeof placement, false},
+                             {id, id_size, false}};
+  CX_NEW(merged, arena, sizeof keep_nans + options->size + sizeof placement + id_size);
+  *options = (cx_reader){merged, 0, false};
+  for (const cx_reader *part = parts; part < parts + CX_COUNT(parts); part++) {
+    if (part->size) memcpy(merged + options->size, part->data, part->size);
+    options->size += part->size;
+  }
   return CYXLA_OK;
 }
 
@@ -61,7 +74,8 @@ static cyxla_status compile_here(void *argument) {
 
 /* Compilers recurse deeply, so they get a stack of their own. */
 static cyxla_status compile(compilation job, cx_arena *arena) {
-  CX_TRY(add_device(&job.options, job.program->client->device_ids[job.program->device], arena));
+  CX_TRY(
+      complete_options(&job.options, job.program->client->device_ids[job.program->device], arena));
   cx_mapping stack;
   CX_TRY(cx_map_stack(CX_COMPILE_STACK_SIZE, &stack));
   cyxla_status status = cx_on_stack(stack, compile_here, &job);

@@ -37,8 +37,13 @@ enum {
   xla_ffi_Error_Create_slot = 0,
   xla_ffi_Error_GetDetails_slot = 1,
   xla_ffi_Error_Destroy_slot = 2,
+  xla_ffi_State_Set_slot = 7,
+  xla_ffi_State_Get_slot = 8,
   xla_ffi_ThreadPool_Schedule_slot = 11,
   xla_ffi_ThreadPool_NumThreads_slot = 12,
+  xla_ffi_Future_Create_slot = 13,
+  xla_ffi_Future_SetAvailable_slot = 14,
+  xla_ffi_Future_SetError_slot = 15,
   xla_ffi_DeviceOrdinal_Get_slot = 17,
   XLA_FFI_SLOTS = 64
 };
@@ -48,6 +53,7 @@ enum {
   void *extension_start
 
 typedef struct xla_ffi_error xla_ffi_error;
+typedef struct xla_ffi_future xla_ffi_future;
 typedef xla_ffi_error *xla_ffi_function(void *arguments);
 
 typedef struct {
@@ -59,7 +65,7 @@ typedef struct {
 typedef struct {
   XLA_FFI_HEAD;
   xla_ffi_Api_Version api_version;
-  const void *internal_api;
+  const void *internal_api; /* functions for handlers that are built into XLA itself */
   xla_ffi_function *functions[XLA_FFI_SLOTS];
 } xla_ffi_Api;
 
@@ -118,7 +124,7 @@ typedef struct {
   xla_ffi_Args args;
   xla_ffi_Rets rets;
   xla_ffi_Attrs attrs;
-  void *future;
+  xla_ffi_future *future; /* set by a handler that finishes later */
 } xla_ffi_CallFrame;
 
 /* Handlers insist on this struct_size, which leaves out the last field. */
@@ -176,6 +182,13 @@ typedef struct {
   void *ctx;
   int32_t device_ordinal;
 } xla_ffi_DeviceOrdinal_Get_Args;
+
+/* Creating a future and making it available take only the first of these two fields. */
+typedef struct {
+  XLA_FFI_HEAD;
+  xla_ffi_future *future;
+  xla_ffi_error *error;
+} xla_ffi_Future_SetError_Args;
 
 /* Makes the error that a handler returns. The message is copied. */
 static inline xla_ffi_error *xla_ffi_fail(const xla_ffi_Api *api, int code, const char *message) {
