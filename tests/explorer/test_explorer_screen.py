@@ -102,12 +102,17 @@ def test_typing_diffs_links_and_stale_output():
     explore(scenario, pane="stablehlo", stages=EARLY)
 
 
-def test_a_crash_and_an_endless_loop_are_survived(tmp_path):
-    record = tmp_path / "process"
+def test_superseded_edits_a_crash_and_an_endless_loop(tmp_path):
+    log, record = tmp_path / "log", tmp_path / "process"
     noise = r"print('\x1b[2J[bold]{}\n' * 9999); os.write(1, b'\xff end'); "
 
     async def scenario(user):
         await user.settle()
+        for number in range(5):
+            user.session.submit(f"open({str(log)!r}, 'a').write('{number}')", document.name)
+        await user.until(lambda: not user.session.pending)
+        assert log.read_text() == "4"
+
         await user.edit("pass", noise + "os.abort()")
         assert "killed by SIGABRT" in user.pane and r"\x1b[2J[bold]{}" in user.screen
         assert "\x1b" not in user.pane and user.pane.rstrip().endswith(" end")
@@ -121,20 +126,6 @@ def test_a_crash_and_an_endless_loop_are_survived(tmp_path):
 
     document = Document("import os, time\npass\n" + SOURCE)
     explore(scenario, document, timeout=9999, pane="errors", stages=EARLY)
-
-
-def test_superseded_edits_are_never_run(tmp_path):
-    log = tmp_path / "log"
-
-    async def scenario(user):
-        await user.settle()
-        for number in range(1, 6):
-            user.session.submit(document.text.replace("'0'", f"'{number}'"), document.name)
-        await user.until(lambda: not user.session.pending)
-        assert log.read_text() == "05"
-
-    document = Document(f"open({str(log)!r}, 'a').write('0')\n" + SOURCE)
-    explore(scenario, document, stages=EARLY)
 
 
 def test_search_in_fifty_thousand_lines():

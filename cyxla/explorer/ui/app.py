@@ -171,7 +171,8 @@ class Explorer(App[None]):
 
     @on(Input.Changed, "#search Input")
     def _search_typed(self, message: Input.Changed) -> None:
-        self.listing.search(message.value)
+        if message.value == self._find.value:  # else more letters have come already
+            self.listing.search(message.value)
 
     @on(Listing.Searched)
     def _searched(self) -> None:
