@@ -1,5 +1,7 @@
-"""Every check of the project. Plain `nox` needs only pip and a C compiler."""
+"""Every check of the project. Plain `nox` needs only pip and C and C++ compilers."""
 
+import shutil
+import sys
 from pathlib import Path
 
 import nox
@@ -8,9 +10,23 @@ nox.needs_version = ">=2025.2.9"
 nox.options.error_on_missing_interpreters = True
 nox.options.reuse_venv = "yes"
 
-PROJECT = nox.project.load_toml("pyproject.toml")
+ROOT = Path(__file__).parent
+PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
 WARNINGS_AS_ERRORS = "-Csetup-args=-Dwerror=true"
-OLDEST_JAX, MIDDLE_JAX = "0.10.2", "0.11.2"
+# Python 3.11 cannot have a later JAX than the oldest that we support.
+MATRIX = [
+    ("3.11", "0.10.2"),
+    ("3.12", "0.10.2"),
+    ("3.12", "0.11.2"),
+    ("3.12", "newest"),
+    ("3.13", "newest"),
+    ("3.14", "newest"),
+]
+# What depends on the version of Python or of JAX, rather than on other tools.
+CORE_TESTS = [
+    *("tests/conformance", "tests/direct", "tests/plugins", "tests/program", "tests/storage"),
+    *("tests/test_calls.py", "tests/test_function.py", "tests/test_native_calls.py"),
+]
 
 
 def group(name: str) -> tuple[str, ...]:
@@ -18,14 +34,24 @@ def group(name: str) -> tuple[str, ...]:
     return nox.project.dependency_groups(PROJECT, name)
 
 
-def install(session: nox.Session, *more: str, extras: str = "cpu") -> None:
+def install(session: nox.Session, *more: str, extras: str = "cpu,explore,ipopt,scip") -> None:
     """Installs the package afresh, as a user would, beside the tests' dependencies."""
+    if session.venv_backend == "uv":  # it would keep a build whose pyproject.toml is unchanged
+        more += ("--reinstall-package=cyxla",)
     session.install(f".[{extras}]", *group("test"), *more, WARNINGS_AS_ERRORS)
 
 
 def pytest(session: nox.Session, *arguments: str) -> None:
-    """Runs tests against the installed package."""
-    session.run("pytest", *(arguments or session.posargs or ("-n", "auto", "--dist", "worksteal")))
+    """Runs these tests, or those named after `--`, against the installed package."""
+    session.run("pytest", "-n", "auto", "--dist", "loadfile", *(session.posargs or arguments))
+
+
+def fresh_folder(session: nox.Session) -> Path:
+    """An empty folder of the session's own."""
+    folder = Path(session.create_tmp()).absolute() / "work"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    return folder
 
 
 @nox.session
@@ -38,13 +64,151 @@ def tests(session: nox.Session) -> None:
 @nox.session
 def lint(session: nox.Session) -> None:
     """ruff, mypy, cython-lint and clang-format."""
-    session.install(*group("lint"), *PROJECT["project"]["dependencies"])
+    project = PROJECT["project"]
+    needed = *project["dependencies"], *project["optional-dependencies"]["explore"]
+    session.install(*group("lint"), *needed)
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("mypy")
-    sources = [
-        path for top in ("cyxla", "subprojects", "tests", "docs") for path in Path(top).rglob("*")
-    ]
+    tops = ("cyxla", "docs", "subprojects", "tests")
+    sources = [path for top in tops for path in Path(top).rglob("*")]
     session.run("cython-lint", *(str(p) for p in sources if p.suffix in (".pyx", ".pxd")))
     c_files = [str(path) for path in sources if path.suffix in (".c", ".h", ".cc")]
     session.run("clang-format", "--dry-run", "--Werror", *c_files)
+
+
+@nox.session(default=False)
+@nox.parametrize("python, jax", MATRIX, ids=[f"{python}-{jax}" for python, jax in MATRIX])
+def matrix(session: nox.Session, jax: str) -> None:
+    """The core's tests on one Python and one JAX."""
+    install(session, "jax" if jax == "newest" else f"jax=={jax}", extras="cpu")
+    pytest(session, *CORE_TESTS)
+
+
+@nox.session(default=False, python="3.14t")
+def free_threaded(session: nox.Session) -> None:
+    """Calls from threads without a GIL. The other tests need packages that have no such wheel."""
+    session.install(".[cpu]", "pytest", "pytest-timeout", "pytest-xdist", WARNINGS_AS_ERRORS)
+    check = "import sys, cyxla as cx; cx.compile(abs, 1.0)(1.0); assert not sys._is_gil_enabled()"
+    session.run("python", "-P", "-c", check)
+    pytest(session, "tests/test_calls.py", "tests/test_native_calls.py")
+
+
+@nox.session(default=False)
+def system(session: nox.Session) -> None:
+    """The tests that need the system's tools and solvers, which .ci/run installs."""
+    install(session)
+    pytest(session, "-m", "system_tools or system_solvers")
+
+
+@nox.session(default=False)
+def c_only(session: nox.Session) -> None:
+    """libcyxla and its C tests without Python: plainly, then under ASan and UBSan."""
+    session.install("meson", "ninja")
+    folder = fresh_folder(session)
+    options = "-Dpython=disabled", "-Dtests=true", "-Dwerror=true"
+    for name, more in {
+        "plain": [],
+        "asan": ["-Db_sanitize=address,undefined", "-Doptimization=1"],
+    }.items():
+        session.run("meson", "setup", folder / name, *options, *more, silent=True)
+        session.run("meson", "test", "-C", folder / name, "--print-errorlogs")
+
+
+@nox.session(default=False, reuse_venv=False)
+@nox.parametrize("route", ["clone", "sdist", "wheel", "git", "editable"])
+def routes(session: nox.Session, route: str) -> None:
+    """One way to install, into a clean environment, and the main job from outside the checkout."""
+    folder = fresh_folder(session)
+    source, options = [f"{ROOT}[cpu]"], []
+    if route in ("sdist", "wheel"):
+        session.install("build")
+        session.run("python", "-m", "build", f"--{route}", "-o", folder, silent=True)
+        source = [f"{next(folder.iterdir())}[cpu]"]
+    elif route == "git":
+        source = [f"cyxla[cpu] @ git+{ROOT.as_uri()}"]
+    elif route == "editable":
+        session.install(*group("build"))
+        options = ["--no-build-isolation", f"-Cbuild-dir={folder}/build", "-e"]
+    session.install(*options, *source)
+    session.chdir(folder)
+    session.env["CYXLA_CACHE_DIR"] = str(folder / "cache")
+    check_main_job(session)
+    if route == "wheel":
+        check_numpy_alone(session, next(folder.glob("*.whl")))
+
+
+def check_main_job(session: nox.Session, *prefix: str) -> None:
+    """Both engines from Python, and a saved file from C."""
+    table = session.run(*prefix, "cyxla", "bench", "robertson", silent=True, external=True)
+    session.log(table)
+    if "not run" in table:
+        session.error("An engine did not run.")
+    session.run(*prefix, "cyxla", "compile", "robertson", external=True)
+    build = 'cc "$0" $(cyxla config --cflags --libs) -o euler && env -i ./euler | grep ^0.996078'
+    session.run(*prefix, "sh", "-c", build, ROOT / "docs/examples/c/euler.c", external=True)
+
+
+def check_numpy_alone(session: nox.Session, wheel: Path) -> None:
+    """A saved file, linear algebra included, with only NumPy beside cyxla."""
+    session.run("cyxla", "compile", "cholesky4", "--generator", "kernels")
+    session.run(sys.executable, "-m", "venv", "light", external=True)
+    session.run("light/bin/pip", "install", "-q", "--no-deps", wheel, "numpy", external=True)
+    code = "import cyxla as cx; assert cx.load('cholesky4.cyxla').run([[0] * 16])[0].trace() == 4"
+    session.run("light/bin/python", "-c", code, external=True)
+
+
+@nox.session(default=False)
+def docs(session: nox.Session) -> None:
+    """The manual, into site/."""
+    session.install(*group("docs"))
+    session.run("mkdocs", "build", "--strict", "-f", "docs/mkdocs.yml")
+
+
+@nox.session(default=False)
+def conda(session: nox.Session) -> None:
+    """Builds every conda package, runs cyxla-cpu, and solves the others. It needs micromamba."""
+    folder = fresh_folder(session)
+    create = "micromamba", "create", "-y", "-q", "--override-channels"
+    tools = "-p", folder / "tools", "-c", "conda-forge", "rattler-build", "patchelf"
+    session.run(*create, *tools, external=True)
+    session.install("pip")
+    session.run("pip", "download", "-q", "--no-deps", "-d", folder, "xla-cpu-pjrt==0.0.1")
+    session.env["CYXLA_WHEELHOUSE"] = str(folder)
+    build = "micromamba", "run", "-p", folder / "tools", "rattler-build", "build", "-r", "recipe"
+    settings = (
+        "-c",
+        "conda-forge",
+        "--output-dir",
+        folder / "channel",
+        "--package-format",
+        "conda:3",
+    )
+    session.run(*build, *settings, "--test", "skip", external=True)
+    channels = "-c", folder / "channel", "-c", "conda-forge"
+    # The CUDA package's test would download gigabytes, so that one is only solved.
+    for package in sorted(folder.glob("channel/linux*/*.conda")):
+        if "cuda" not in package.name:
+            session.run(*build[:5], "test", "-p", package, *channels, external=True, silent=True)
+    for backend in ("cuda12", "rocm", "tpu"):
+        solve = "--dry-run", "-p", folder / backend, *channels, f"cyxla-{backend}"
+        session.run(*create, *solve, env={"CONDA_OVERRIDE_CUDA": "12.9"}, external=True)
+    session.run(*create, "-p", folder / "cpu", *channels, "cyxla-cpu", external=True)
+    session.chdir(folder)
+    check_main_job(session, "micromamba", "run", "-p", str(folder / "cpu"))
+
+
+@nox.session(default=False)
+def cuda_plugin(session: nox.Session) -> None:
+    """The real CUDA plugin, on a machine without a GPU."""
+    session.install(".[cuda12]", "pytest", "pytest-timeout")
+    session.run(
+        "pytest", "-m", "cuda_plugin", "tests/plugins/test_cuda.py", env={"JAX_PLATFORMS": "cpu"}
+    )
+
+
+@nox.session(default=False)
+def gpu(session: nox.Session) -> None:
+    """The conformance suite on a CUDA GPU, against jax.jit on the CPU."""
+    session.install(".[cuda12]", "pytest", "pytest-timeout")
+    session.run("pytest", "-m", "gpu", "tests/plugins/test_cuda.py", env={"JAX_PLATFORMS": "cpu"})

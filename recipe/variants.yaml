@@ -1,0 +1,5 @@
+# What conda-forge's global pinning would give.
+c_compiler: [gcc]
+c_stdlib: [sysroot]
+c_stdlib_version: ["2.28"]
+python: ["3.12"]
