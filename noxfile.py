@@ -162,7 +162,7 @@ def check_numpy_alone(session: nox.Session, wheel: Path) -> None:
 def docs(session: nox.Session) -> None:
     """The manual, into site/."""
     session.install(*group("docs"))
-    session.run("mkdocs", "build", "--strict", "-f", "docs/mkdocs.yml")
+    session.run("mkdocs", "build", "--strict", "-f", ".mkdocs.yml")
 
 
 @nox.session(default=False)

@@ -27,7 +27,9 @@ def test_ipopt_reaches_the_optimum(hs071):
     assert float(printed.split()[2]) == pytest.approx(17.0140173, abs=2e-7)
 
 
-@pytest.mark.parametrize("order", itertools.permutations(["cyxla", "jax", "ipopt"]), ids="-".join)
+@pytest.mark.parametrize(
+    "order", list(itertools.permutations(["cyxla", "jax", "ipopt"])), ids="-".join
+)
 def test_imports_in_every_order(hs071, order):
     code = """
 import ctypes, importlib.util, sys

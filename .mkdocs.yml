@@ -1,0 +1,22 @@
+site_name: cyxla
+exclude_docs: examples/
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            allow_inspection: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
+nav:
+  - index.md
+  - installation.md
+  - programs.md
+  - Solvers: [ipopt.md, scip.md, cvode.md, sparse.md, pointers.md]
+  - Native code: [extension-modules.md, c.md, files.md]
+  - Running: [plugins.md, custom-calls.md, caching.md, explore.md]
+  - Inside: [performance.md, casadi.md, design.md, unrolling.md, file-format.md]
+  - api.md
