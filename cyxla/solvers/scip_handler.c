@@ -18,7 +18,7 @@ typedef struct {
 
 enum { OKAY = 1, ERROR = 0, NO_MEMORY = -1 };
 enum { SAMPLES = 16 };
-static const double INVALID = 1e99, WIDEST = 1e15;
+static const double INVALID = 1e99, UNBOUNDED = 1e300, WIDEST = 1e15;
 static const char NAME[] = "cyxla", SYMMETRY[] = "misc/usesymmetry";
 
 #define FUNCTIONS(F) \
@@ -30,6 +30,7 @@ static const char NAME[] = "cyxla", SYMMETRY[] = "misc/usesymmetry";
   F(retcode, SCIPcreateExpr, scip *, expression **, handler *, void *, int, expression **, \
     callback, void *) \
   F(retcode, SCIPcreateExprVar, scip *, expression **, void *, callback, void *) \
+  F(interval, SCIPexprGetActivity, expression *) \
   F(expression **, SCIPexprGetChildren, expression *) \
   F(cx_tangents *, SCIPexprGetData, expression *) \
   F(double, SCIPexprGetDot, expression *) \
@@ -41,6 +42,7 @@ static const char NAME[] = "cyxla", SYMMETRY[] = "misc/usesymmetry";
   F(void, SCIPexprhdlrSetDiff, handler *, callback, callback, callback) \
   F(void, SCIPexprhdlrSetEstimate, handler *, callback, callback) \
   F(void, SCIPexprhdlrSetHash, handler *, callback) \
+  F(void, SCIPexprhdlrSetIntEval, handler *, callback) \
   F(handler *, SCIPfindExprhdlr, scip *, const char *) \
   F(retcode, SCIPfixParam, scip *, const char *) \
   F(int, SCIPgetNOrigVars, scip *) \
@@ -119,6 +121,22 @@ static retcode differentiate_along(UNUSED scip *model, expression *node, double 
   return OKAY;
 }
 
+/* No cut excludes a point outside the domain, so SCIP must be told when it has fixed one. */
+static retcode enclose(UNUSED scip *model, expression *node, interval *range, UNUSED callback find,
+                       UNUSED void *data) {
+  cx_tangents *self = SCIPexprGetData(node);
+  expression **children = SCIPexprGetChildren(node);
+  *range = (interval){-UNBOUNDED, UNBOUNDED};
+  for (size_t index = 0; index < self->size; index++) {
+    interval child = SCIPexprGetActivity(children[index]);
+    if (child.lower != child.upper) return OKAY;
+    self->point[index] = child.lower;
+  }
+  if (!cx_tangents_evaluate(self)) return fail();
+  if (!isfinite(self->result[0])) *range = (interval){1, -1};
+  return OKAY;
+}
+
 static retcode estimate(UNUSED scip *model, expression *node, UNUSED interval *local,
                         interval *global, double *point, scip_bool from_above, double target,
                         double *slopes, double *constant, scip_bool *is_local, scip_bool *success,
@@ -126,13 +144,13 @@ static retcode estimate(UNUSED scip *model, expression *node, UNUSED interval *l
   cx_tangents *self = SCIPexprGetData(node);
   *success = !from_above;
   if (from_above) return OKAY;
-  for (size_t index = 0; index < self->size; index++) {
-    /* The declaration holds only within the bounds. */
+  for (size_t index = 0; index < self->size; index++) /* the declaration holds within the bounds */
     self->point[index] = fmin(fmax(point[index], global[index].lower), global[index].upper);
-    gains_from_branching[index] = false;
-  }
+  if (!cx_tangents_find(self, target, slopes, constant)) return fail();
   *is_local = false;
-  return cx_tangents_find(self, target, slopes, constant) ? OKAY : fail();
+  *success = !self->missed; /* SCIP would add that cut for ever, where it should branch */
+  for (size_t index = 0; index < self->size; index++) gains_from_branching[index] = self->missed;
+  return OKAY;
 }
 
 /* The bounds may have been widened since the curvature was checked. */
@@ -201,6 +219,7 @@ static retcode include(scip *model, UNUSED handler *source) {
   SCIPexprhdlrSetCopyFreeData(kind, (callback)copy_data, (callback)free_data);
   SCIPexprhdlrSetCompare(kind, (callback)compare);
   SCIPexprhdlrSetHash(kind, (callback)hash);
+  SCIPexprhdlrSetIntEval(kind, (callback)enclose);
   SCIPexprhdlrSetDiff(kind, (callback)differentiate, (callback)differentiate_along, NULL);
   SCIPexprhdlrSetEstimate(kind, (callback)estimate_first, (callback)estimate);
   return OKAY;

@@ -6,7 +6,7 @@
 
 #include "failure.h"
 
-enum { HISTORY = 32, BISECTIONS = 48 };
+enum { HISTORY = 32, BISECTIONS = 48, MOST_MISSES = 5000 };
 
 /* An LP solver cannot use a cut whose coefficients differ by much more. */
 static const double STEEPEST = 1e6;
@@ -127,15 +127,30 @@ static bool approach(cx_tangents *self, double limit) {
   return run_towards_anchor(self, good);
 }
 
+static bool count_miss(cx_tangents *self) {
+  self->missed = true;
+  if (++self->misses < MOST_MISSES) return true;
+  cx_failure_record(&failure,
+                    "%s is not finite at the points that the model leaves it, and its tangents "
+                    "cannot prove that there are no others. The model may be infeasible. State the "
+                    "function's domain with bounds or constraints.",
+                    self->function.name);
+  return false;
+}
+
 static bool settle(cx_tangents *self, double target) {
   if (!cx_tangents_evaluate(self)) return false;
   double at_point = steepness(self), scale;
+  bool outside = !isfinite(self->result[0]);
+  if (!outside) self->misses = 0;
+  self->missed = false;
   if (at_point <= STEEPEST) return true;
   if (!run_towards_anchor(self, 1)) return false;
   double limit = fmax(STEEPEST, steepness(self));
   if (at_point > limit) {
     if (!approach(self, limit)) return false;
     double reached = height(self->size, self->x, self->result, self->point, &scale);
+    if (outside) return reached > target + 1e-6 + 1e-8 * scale || count_miss(self);
     if (isinf(at_point) || reached > target + 1e-3 * scale) return true;
   }
   return cx_tangents_evaluate(self);

@@ -24,6 +24,8 @@ typedef struct {
   cyxla_context *context;
   double *history; /* the latest tangents, each a point and its result */
   size_t tangent_count;
+  bool missed;   /* the point lay outside the domain, and its tangent does not reach the target */
+  size_t misses; /* since a point last lay inside */
 } cx_tangents;
 
 /* Copies what `function` points to. NULL if memory is short. */
@@ -35,7 +37,7 @@ bool cx_tangents_evaluate(cx_tangents *self);
 
 /* A tangent at `point`; or, where that is too steep or does not exist, one on the way to the
  * anchor that exceeds `target` at `point`. It fails if the tangents so far prove the function not
- * to be convex. */
+ * to be convex, or if the caller is stuck outside the domain. */
 bool cx_tangents_find(cx_tangents *self, double target, double *slopes, double *constant);
 
 /* The calling thread's first failure since it last took one, or NULL. The text lasts until that

@@ -168,19 +168,6 @@ static const any_function entries[] = {
     [CX_QUAD] = (any_function)enter_quad,
 };
 
-/* A direct jump costs less, and the entry is mostly within its reach. */
-static void jump_directly(thunk *code) {
-#if defined(__x86_64__)
-  uint8_t *jump = code->instructions + 11;
-  intptr_t distance = (intptr_t)code->entry - (intptr_t)(jump + 5);
-  if (distance != (int32_t)distance) return;
-  *jump = 0xe9;
-  memcpy(jump + 1, &distance, 4);
-#else
-  (void)code;
-#endif
-}
-
 static bool write_thunk(cx_trampoline *self, any_function entry) {
   thunk *code =
       mmap(NULL, sizeof *code, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -188,7 +175,6 @@ static bool write_thunk(cx_trampoline *self, any_function entry) {
   self->code = code;
   *code = (thunk){.trampoline = self, .entry = entry};
   memcpy(code->instructions, instructions, sizeof instructions);
-  jump_directly(code);
   __builtin___clear_cache((char *)code, (char *)(code + 1));
   return mprotect(code, sizeof *code, PROT_READ | PROT_EXEC) == 0;
 }

@@ -179,6 +179,24 @@ def test_a_declaration_that_the_solve_contradicts_is_an_error():
         solved(model)
 
 
+def outside_the_domain(kind):
+    model, x = new_model(3, vtype=kind, lb=-3, ub=3)
+    scip.set_objective(model, convex(lambda x: -jnp.log(jnp.sum(x)))(model, x))
+    model.addCons(x[0] + x[1] + 2 * x[2] <= -4)
+    return model
+
+
+def test_integers_that_are_all_outside_the_domain_are_infeasible():
+    model = outside_the_domain("I")
+    scip.optimize(model)
+    assert model.getStatus() == "infeasible"
+
+
+def test_a_continuum_outside_the_domain_is_an_error_and_no_endless_search():
+    with pytest.raises(cx.ExecutionError, match="State the function's domain"):
+        scip.optimize(outside_the_domain("C"))
+
+
 def test_a_failing_program_is_raised():
     armed = []
     model, (x,) = new_model(1, lb=-1, ub=4)

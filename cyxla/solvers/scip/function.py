@@ -43,6 +43,7 @@ class Term:
         identity = next(_identities)
         name = f"{self.name}_{identity}"
         variable = model.addVar(name, lb=None)
+        model.chgVarBranchPriority(variable, -1)  # it is unbounded, so splitting it never ends
         code = _scip.constrain(
             library.open_model(model),
             self.executable,
