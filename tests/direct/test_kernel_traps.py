@@ -105,6 +105,16 @@ def test_counted_and_uncounted_loops():
         )
 
 
+def test_a_loop_kernel_that_carries_an_input_and_a_constant():
+    def function(xs):
+        return jax.lax.scan(lambda c, x: (c * x[0] + x[1], c), 1.0, (xs, np.arange(9.0) ** 2))
+
+    xs = at_offset(random.normal(size=9), 0)
+    before = xs.copy()
+    check(function, xs)
+    np.testing.assert_array_equal(xs, before)
+
+
 def _two_ways(opening, index_type):
     return f"""func.func @main(%i: tensor<{index_type}>, %x: tensor<99xf32>) -> tensor<99xf32> {{
       %r = "stablehlo.{opening}"(%i) ({{

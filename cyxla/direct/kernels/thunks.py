@@ -56,6 +56,9 @@ class Translator:
         alignment = thunk.message(4).integer(1) or ALIGNMENT
         if ALIGNMENT % alignment or any(part.offset % alignment for part in reads + writes):
             raise Unsupported(f"a kernel needs arrays aligned to {alignment} bytes")
+        # A kernel that holds a loop lists the arrays that the loop only carries among its results.
+        while any(part.space in (p.Space.INPUT, p.Space.CONSTANT) for part in writes):
+            reads, writes = (*reads, writes[0]), writes[1:]
         x, y, z = (thunk.message(2).integer(number) for number in (1, 2, 3))
         if min(x, y, z) < 1:
             raise malformed("a kernel has no workgroup")
