@@ -103,12 +103,10 @@ def gradient_of(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
     """In reverse mode; or in forward mode where JAX has no other, as through `while_loop`."""
 
     def gradient(*arguments: Any) -> jax.Array:
-        result: jax.Array
         try:
-            result = jax.grad(function)(*arguments)
+            return jnp.asarray(jax.grad(function)(*arguments))
         except (ValueError, NotImplementedError):
-            result = jax.jacfwd(function)(*arguments)
-        return result
+            return jnp.asarray(jax.jacfwd(function)(*arguments))
 
     return gradient
 
