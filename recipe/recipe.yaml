@@ -56,7 +56,7 @@ outputs:
         - ${{ pin_subpackage("libcyxla", exact=True) }}
         - jax >=0.10.2
         - jaxlib >=0.10.2
-        - llvmlite >=0.45
+        - llvmlite >=0.50
         - platformdirs >=4
         - pyelftools >=0.31
         - python
@@ -78,6 +78,7 @@ outputs:
     build:
       skip: not x86_64
       script:
+        - mkdir -p "$PREFIX/lib"
         - unzip -j plugin.whl '*/xla_cpu_pjrt.so' -d "$PREFIX/lib/pjrt"
       dynamic_linking:
         binary_relocation: false

@@ -37,6 +37,8 @@ def test_subnormals_are_zero_as_under_jit():
         return jnp.log(x), x > 0, jnp.sign(x), jnp.sqrt(x), x**0.3, jax.grad(jnp.linalg.norm)(x)
 
     check(function, np.array([1e-310, -1e-310, 2.0]))
+    tiny = np.float32([1e-40, -1e-40])  # here jaxlib 0.10.2 itself gives -103.97 and NaN
+    assert cx.compile(jnp.log, tiny, generator="kernels")(tiny).tolist() == [-np.inf] * 2
 
 
 @pytest.mark.parametrize("offset", [8, 16, 32])

@@ -173,6 +173,7 @@ def test_code_for_a_cpu_feature_that_is_absent_is_never_run(path, monkeypatch):
 
 def busy(x):
     wide = jnp.tanh(jnp.outer(x, jnp.arange(40.0))).astype(np.float32).astype(float)
+    wide += jnp.where(x[0] > 9, jnp.nan, jnp.minimum(jnp.inf, x.astype(np.float32)[1] * 0.1))
     return jnp.sort(jnp.floor(9 * wide).sum(1) + jnp.sin(x) * x)
 
 

@@ -4,13 +4,21 @@ import re
 import tempfile
 from pathlib import Path
 
+import numpy as np
+
 from cyxla.direct import targets
 from cyxla.direct.kernels.wire import Message, field
 from cyxla.errors import Unsupported
 from cyxla.program import jax_private
 
-# Hints of the host, and an attribute that is newer than llvmlite's LLVM.
-_DROPPED_ATTRIBUTES = re.compile(r'"(?:target|tune)-(?:cpu|features)"="[^"]*"|, target_mem\d*: \w+')
+# Hints of the host, and attributes that are newer than llvmlite's LLVM.
+_DROPPED_ATTRIBUTES = re.compile(
+    r'"(?:target|tune)-(?:cpu|features)"="[^"]*"|, target_mem\d*: \w+|denormal_fpenv\([^)]*\)'
+)
+_FLOAT_TOKENS = re.compile(
+    r'"[^"\n]*"|(?<![\w.%@])(?:(?P<type>float|double)|f0x(?P<bits>[0-9A-F]{16}|[0-9A-F]{8})'
+    r"|(?P<number>[-+](?:inf|qnan)|-?\d\.\d+e[-+]\d+))(?![\w.])"
+)
 
 
 def _machine(target: str) -> tuple[str, str]:
@@ -26,6 +34,25 @@ def _retarget(topology: bytes, target: str) -> bytes:
     return topology + field(9, field(2, description))
 
 
+def _in_older_syntax(text: str) -> str:
+    """Older LLVMs read a float only as the exact bits of a double. Its type precedes it."""
+    narrow = False
+
+    def rewrite(match: re.Match[str]) -> str:
+        nonlocal narrow
+        if match["type"]:
+            narrow = match["type"] == "float"
+        if match["bits"]:
+            value = np.frombuffer(bytes.fromhex(match["bits"]), f">f{len(match['bits']) // 2}")[0]
+        elif match["number"]:
+            value = np.array(match["number"].replace("q", ""), np.float32 if narrow else float)
+        else:
+            return match[0]
+        return "0x" + np.array(value, ">f8").tobytes().hex()
+
+    return _FLOAT_TOKENS.sub(rewrite, _DROPPED_ATTRIBUTES.sub("", text))
+
+
 def _emit_again(folder: Path, target: str) -> list[bytes]:
     import llvmlite.binding as llvm
 
@@ -37,7 +64,7 @@ def _emit_again(folder: Path, target: str) -> list[bytes]:
     )
     objects = []
     for path in sorted(folder.glob("*.ir-with-opt.ll")):
-        text = _DROPPED_ATTRIBUTES.sub("", path.read_text())
+        text = _in_older_syntax(path.read_text())
         if found := re.search(r"@llvm\.(?:x86|aarch64)\.[\w.]+|vscale", text):  # LLVM would abort
             raise Unsupported(f"a kernel uses {found[0]}, which {target} may lack")
         try:

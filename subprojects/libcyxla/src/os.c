@@ -125,18 +125,26 @@ void *cx_library_open(const char *path) {
   return library;
 }
 
-cx_function cx_library_function(void *library, const char *name) {
-  void *address = dlsym(library, name);
+static cx_function as_function(void *address) {
   cx_function function;
   memcpy(&function, &address, sizeof function);
   return function;
 }
 
-cx_function cx_system_function(const char *name) {
+cx_function cx_library_function(void *library, const char *name) {
+  return as_function(dlsym(library, name));
+}
+
+cx_function cx_system_function(const char *name, bool oldest) {
   /* Asking libm, not the whole process, keeps out a program's own functions of the same name. */
   static void *_Atomic libm;
   if (!libm) libm = dlopen("libm.so.6", RTLD_NOW | RTLD_LOCAL);
-  return cx_library_function(libm ? libm : RTLD_DEFAULT, name);
+  void *library = libm ? libm : RTLD_DEFAULT, *address = NULL;
+#ifdef __GLIBC__
+  if (oldest && !(address = dlvsym(library, name, "GLIBC_2.2.5"))) /* x86-64's; then aarch64's */
+    address = dlvsym(library, name, "GLIBC_2.17");
+#endif
+  return as_function(address ? address : dlsym(library, name));
 }
 
 bool cx_find_beside(const char *pattern, char path[CX_PATH_SIZE]) {

@@ -32,8 +32,8 @@ cyxla_status cx_read_file(const char *path, cx_file_check *check, cx_arena *aren
 /* Libraries are opened for good. On failure the message is the loader's. */
 void *cx_library_open(const char *path);
 cx_function cx_library_function(void *library, const char *name);
-/* A function of the C library or its mathematics, or NULL. */
-cx_function cx_system_function(const char *name);
+/* A function of the C library or its mathematics, or NULL. `oldest` takes its first version. */
+cx_function cx_system_function(const char *name, bool oldest);
 
 /* The first file that matches a wildcard pattern, which is relative to this library's folder. */
 bool cx_find_beside(const char *pattern, char path[CX_PATH_SIZE]);

@@ -20,7 +20,9 @@ static cyxla_status fix_up(cx_mapping image, uint64_t kind, uint64_t at, uint64_
   return CYXLA_OK;
 }
 
-cyxla_status cx_image_load(cx_reader *reader, cx_arena *arena, cx_mapping *out) {
+cyxla_status cx_image_load(cx_reader *reader, cx_plan *plan) {
+  cx_arena *arena = &plan->arena;
+  cx_mapping *out = &plan->code;
   cx_reader code = cx_blob(reader);
   CX_TRY(cx_map(code.size, out));
   if (code.size) memcpy(out->start, code.data, code.size);
@@ -34,7 +36,7 @@ cyxla_status cx_image_load(cx_reader *reader, cx_arena *arena, cx_mapping *out) 
     char *name;
     CX_VALID(!reader->bad, "a plan's list of imports is cut short");
     CX_COPY(name, arena, blob.data, blob.size);
-    if (!(bases[index] = (uintptr_t)cx_import(name)))
+    if (!(bases[index] = (uintptr_t)cx_import(name, plan->flush_subnormals)))
       return cx_fail(CYXLA_UNSUPPORTED, "The code calls %s, which this machine's libraries lack.",
                      name);
   }

@@ -59,8 +59,10 @@ static const struct {
     {"__extendhfsf2", (cx_function)float16_to_float},
 };
 
-cx_function cx_import(const char *name) {
+/* With subnormals flushed, glibc's newer logarithms give nonsense for one. The first versions,
+ * which jaxlib is linked against, take it for zero. Only mathematics needs those. */
+cx_function cx_import(const char *name, bool flush_subnormals) {
   for (size_t index = 0; index < CX_COUNT(conversions); index++)
     if (strcmp(conversions[index].name, name) == 0) return conversions[index].function;
-  return cx_system_function(name);
+  return cx_system_function(name, flush_subnormals && strncmp(name, "mem", 3));
 }

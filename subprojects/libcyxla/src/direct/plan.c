@@ -52,7 +52,7 @@ static cyxla_status read_plan(cx_reader *reader, const cx_signature *signature, 
   if (constants.size) memcpy(plan->constants.start, constants.data, constants.size);
   CX_TRY(cx_seal(plan->constants, false));
 
-  CX_TRY(cx_image_load(reader, &plan->arena, &plan->code));
+  CX_TRY(cx_image_load(reader, plan));
   CX_TRY(cx_steps_load(reader, signature, plan));
   CX_VALID(!reader->bad && !reader->size, "a plan has the wrong length");
   return CYXLA_OK;

@@ -56,10 +56,10 @@ cyxla_status cx_plan_load(cx_reader bytes, cyxla_executable *executable);
 void cx_plan_free(void *plan);
 
 /* image.c: reads the code, its imports and its fix-ups, and maps it. */
-cyxla_status cx_image_load(cx_reader *reader, cx_arena *arena, cx_mapping *out);
+cyxla_status cx_image_load(cx_reader *reader, cx_plan *plan);
 
 /* imports.c: a function that generated code may call, or NULL. */
-cx_function cx_import(const char *name);
+cx_function cx_import(const char *name, bool flush_subnormals);
 
 /* steps.c: reads and checks the list of steps. */
 cyxla_status cx_steps_load(cx_reader *reader, const cx_signature *signature, cx_plan *plan);
