@@ -191,6 +191,7 @@ static cyxla_status compile_source(cx_reader code, const cyxla_spec *inputs, siz
   }
   compilation job = {.stablehlo = code};
   CX_TRY(open_program(NULL, options, executable, &job.program));
+  job.program->may_ask_for_donation = true;
   CX_TRY(use_named_targets(code, cx_registered_handlers(), job.program));
   CX_TRY(use_named_targets(code, cx_lapack_targets(), job.program));
   CX_TRY(compile(job, &executable->arena));

@@ -12,6 +12,7 @@ typedef struct {
   pjrt_loaded *loaded;
   /* A plugin may run handlers on the calling thread, whose stack may be too small for them. */
   bool has_handlers, needs_callers_stack;
+  bool may_ask_for_donation; /* a caller's own StableHLO may; a file's never does */
 } cx_pjrt_program;
 
 extern const cx_engine cx_pjrt_engine;

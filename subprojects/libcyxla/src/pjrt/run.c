@@ -90,9 +90,11 @@ static cyxla_status send_inputs(pjrt_context *context) {
 
 static cyxla_status launch(pjrt_context *context) {
   const cx_pjrt_program *program = context->program;
+  /* Forbidding donation costs the plugin an allocation for each call. */
+  size_t guarded = program->may_ask_for_donation ? context->input_count : 0;
   pjrt_ExecuteOptions options = {.struct_size = sizeof options,
-                                 .non_donatable_input_indices = context->indices,
-                                 .num_non_donatable_input_indices = context->input_count};
+                                 .non_donatable_input_indices = guarded ? context->indices : NULL,
+                                 .num_non_donatable_input_indices = guarded};
   pjrt_buffer *const *arguments = context->arguments;
   pjrt_event *done = NULL;
   CX_ARGUMENTS(LoadedExecutable_Execute, execute, .executable = program->loaded,
