@@ -34,7 +34,7 @@ def group(name: str) -> tuple[str, ...]:
     return nox.project.dependency_groups(PROJECT, name)
 
 
-def install(session: nox.Session, *more: str, extras: str = "cpu,explore,ipopt,scip") -> None:
+def install(session: nox.Session, *more: str, extras: str = "cpu,cvode,explore,ipopt,scip") -> None:
     """Installs the package afresh, as a user would, beside the tests' dependencies."""
     if session.venv_backend == "uv":  # it would keep a build whose pyproject.toml is unchanged
         more += ("--reinstall-package=cyxla",)

@@ -17,7 +17,7 @@ def _kind(dtype: np.dtype[Any]) -> str | None:
 
 
 def _as_array(spec: Spec, value: Any) -> NDArray[Any]:
-    if "jax" in sys.modules and str(getattr(value, "dtype", "")).startswith("key<"):
+    if type(value).__name__ == "PRNGKeyArray":
         value = sys.modules["jax"].random.key_data(value)
     if "numpy.ma" in sys.modules and np.ma.is_masked(value):
         raise ArgumentError(f"Argument {spec.name!r} has masked values. Fill them first.")
@@ -30,19 +30,23 @@ def _as_array(spec: Spec, value: Any) -> NDArray[Any]:
         ) from error
 
 
+def _mismatch(spec: Spec, array: NDArray[Any], advice: str) -> ArgumentError:
+    given = f"{array.dtype}{list(array.shape)}"
+    return ArgumentError(f"Argument {spec.name!r} must be {spec.type}, but is {given}{advice}")
+
+
 def convert(spec: Spec, value: Any) -> NDArray[Any]:
     """A contiguous array of the spec's dtype: converted within its kind, or integer to float."""
     array = _as_array(spec, value)
-    problem = f"Argument {spec.name!r} must be {spec.type}, but is {array.dtype}{list(array.shape)}"
     if array.shape != spec.shape:
-        raise ArgumentError(f"{problem}. Reshape it, or lower the function for this shape.")
+        raise _mismatch(spec, array, ". Reshape it, or lower the function for this shape.")
+    if array.dtype == spec.dtype:
+        return np.require(array, requirements=["C", "A"])
     given, wanted = _kind(array.dtype), _kind(spec.dtype)
     if given != wanted and (given, wanted) != ("integer", "float"):
         if not array.size:
             return np.empty(spec.shape, spec.dtype)
-        raise ArgumentError(f"{problem}. Convert it, or lower the function for this dtype.")
-    if array.dtype == spec.dtype:
-        return np.require(array, requirements=["C", "A"])
+        raise _mismatch(spec, array, ". Convert it, or lower the function for this dtype.")
     with np.errstate(all="ignore"):
         converted = array.astype(spec.dtype, order="C")
         lost = (
@@ -51,10 +55,8 @@ def convert(spec: Spec, value: Any) -> NDArray[Any]:
             else np.isfinite(array) & ~np.isfinite(converted)
         )
     if lost.any():
-        raise ArgumentError(
-            f"{problem}, and its value {array[lost][0]} does not fit. Lower the function for "
-            f"{array.dtype}."
-        )
+        unfit = f", and its value {array[lost][0]} does not fit."
+        raise _mismatch(spec, array, f"{unfit} Lower the function for {array.dtype}.")
     return converted
 
 

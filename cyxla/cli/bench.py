@@ -27,21 +27,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _value(example: Any, random: np.random.Generator) -> Any:
-    """The example, or for a bare shape an array: between 0.5 and 1, or of 0 and 1."""
-    import jax
-
-    from cyxla.program.shapes import is_key
-
-    if not isinstance(example, jax.ShapeDtypeStruct):
-        return example
-    if is_key(example.dtype):
-        return jax.random.split(jax.random.key(0), example.shape)
-    whole = example.dtype.kind in "biu"
-    drawn = random.integers(0, 2, example.shape) if whole else random.uniform(0.5, 1, example.shape)
-    return np.asarray(drawn).astype(example.dtype)
-
-
 def _difference(spec: Spec, ours: Any, theirs: Any) -> str | None:
     """How two results differ by more than rounding, if they do."""
     import jax.numpy as jnp
@@ -101,12 +86,12 @@ def run(options: argparse.Namespace) -> int:
     snippet, program, parameters, _ = snippets.lower(options, host_callbacks=options.host_callbacks)
     import jax
 
-    from cyxla.program.shapes import abstract, needs_x64
+    from cyxla.program.shapes import abstract, needs_x64, with_values
 
     executables, lines = _compile_each(program, options)
     random = np.random.default_rng(0)
     examples = parameters.flatten(snippet.args, dict(snippet.kwargs))
-    values = [_value(example, random) for example in examples]
+    values = [with_values(example, random) for example in examples]
     with jax.enable_x64(needs_x64([abstract("args", example) for example in examples])):
         with progress("Checking against jax.jit"):
             jitted = jax.jit(lambda *leaves: parameters.call(snippet.f, leaves))

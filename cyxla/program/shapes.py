@@ -58,6 +58,16 @@ def abstract(name: str, example: Any) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(tuple(map(int, example.shape)), dtype, weak_type=weak)
 
 
+def with_values(example: Any, random: np.random.Generator) -> Any:
+    """An example as it is; for a bare shape, values that no index or logarithm objects to."""
+    if not isinstance(example, jax.ShapeDtypeStruct):
+        return example
+    if is_key(example.dtype):
+        return jax.random.split(jax.random.key(0), example.shape)
+    scale = 2 if example.dtype.kind in "biu" else 1
+    return np.asarray(scale * random.uniform(0.5, 1, example.shape)).astype(example.dtype)
+
+
 def needs_x64(shapes: Sequence[Any]) -> bool:
     """Whether JAX must trace with 64-bit types: the user says so, or a shape does."""
     return bool(jax.enable_x64.value) or any(str(shape.dtype) in _WIDE for shape in shapes)

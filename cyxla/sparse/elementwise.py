@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cyxla.program.evaluator import Operation
 from cyxla.program.evaluator.operations import ELEMENTWISE, compact
@@ -31,15 +32,19 @@ def _is_foldable(op: Operation, operands: Sequence[Tensor]) -> bool:
     return True
 
 
+def _chosen(where: NDArray[np.bool_], yes: Tensor, no: Tensor) -> Tensor:
+    return moved(lambda a, b: np.asarray(np.where(where, a, b)), yes, no)
+
+
 def _select(graph: Graph, flags: Tensor, yes: Tensor, no: Tensor) -> Tensor:
     if flags.low == flags.high <= NUMBER:
         return yes if flags.high else no
     if flags.low > NUMBER:
         return either(graph, yes, no)
-    first = moved(lambda a, b: np.where(flags.nodes == ZERO, b, a), yes, no)
+    first = _chosen(flags.nodes != ZERO, yes, no)
     if flags.is_fixed:
         return first
-    return either(graph, first, moved(lambda a, b: np.where(flags.nodes == NUMBER, a, b), yes, no))
+    return either(graph, first, _chosen(flags.nodes == NUMBER, yes, no))
 
 
 def _unchanged(name: str, operands: Sequence[Tensor]) -> Tensor | None:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from cyxla.errors import ArgumentError
-from cyxla.program.shapes import is_key
+from cyxla.program.shapes import with_values
 from cyxla.sparse import modes
 from cyxla.sparse.derivative import SparseDerivative
 from cyxla.sparse.modes import Flat, Leaves, Model
@@ -58,20 +58,12 @@ def matrix_of(pattern: Any, shape: tuple[int, int]) -> Any:
     return sparse.csr_array((np.ones(len(rows), bool), (rows, cols)), shape=shape)
 
 
-def _value(random: np.random.Generator, example: Any) -> Any:
-    if not isinstance(example, jax.ShapeDtypeStruct):
-        return example
-    if is_key(example.dtype):
-        return jax.random.split(jax.random.key(0), example.shape)
-    return random.uniform(0.5, 1, example.shape).astype(example.dtype)
-
-
 def verify(
     derivative: SparseDerivative, model: Model, function: Flat, is_reverse: bool, examples: Leaves
 ) -> None:
     """Tries one product at the example: a missing entry also spoils others of its colour."""
     random = np.random.default_rng(0)
-    leaves = [_value(random, example) for example in examples]
+    leaves = [with_values(example, random) for example in examples]
     x, others = model.split(leaves)
     x = [jnp.asarray(leaf, type.dtype) for leaf, type in zip(x, model.types, strict=False)]
     matrix = derivative.matrix(*model.structure.unflatten(leaves))

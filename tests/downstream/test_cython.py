@@ -64,10 +64,14 @@ def build_module(folder, declarations, source):
     compile_native(folder / "downstream.so", folder / "downstream.c", *flags)
 
 
-def test_the_helpers(tmp_path):
-    build_module(tmp_path, Path(cx.__file__).parents[1], MODULE)
+def test_the_helpers_and_the_manuals_example(tmp_path):
+    example = (ROOT / "docs/extension-modules.md").read_text().split("```cython")[1].split("```")[0]
+    build_module(tmp_path, Path(cx.__file__).parents[1], MODULE + example)
     code = """
-        import downstream, cyxla as cx
+        import downstream, numpy as np, cyxla as cx
+        x = np.ones(2)
+        downstream.iterate(cx.compile(lambda x: 2 * x, x), x, 10)
+        assert x.tolist() == [1024, 1024]
         f = cx.compile(lambda speed: speed, 1.0)
         print(downstream.describe(f) == downstream.describe(f.executable) == (1, b"speed"))
         for attempt in (lambda: downstream.fail(f), lambda: downstream.describe(3)):

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-import jax
 import numpy as np
 
 from ...snippet import Snippet
@@ -20,17 +19,12 @@ try:
     from cyxla.direct.plan import Plan
     from cyxla.errors import NotFound
     from cyxla.function import lower_call
+    from cyxla.program.shapes import with_values
 except ImportError as error:
     raise Unavailable(
         f"This pane needs cyxla, which {sys.executable} cannot import ({error}). Install it "
         "there, or name another interpreter with --python."
     ) from None
-
-
-def _filled(spec: Any, random: np.random.Generator) -> Any:
-    """Values for a bare shape, which no index or logarithm objects to."""
-    whole = spec.dtype.kind in "biu"
-    return (random.uniform(0.5, 1, spec.shape) * (2 if whole else 1)).astype(spec.dtype)
 
 
 class Native:
@@ -86,10 +80,7 @@ class Native:
     def _loop(self) -> timing.Loop:
         random = np.random.default_rng(0)
         examples = self._parameters.flatten(self._snippet.args, dict(self._snippet.kwargs))
-        values = [
-            _filled(spec, random) if isinstance(example, jax.ShapeDtypeStruct) else example
-            for spec, example in zip(self._executable.signature.inputs, examples, strict=True)
-        ]
+        values = [with_values(example, random) for example in examples]
         return timing.native_loop(self._executable, values)
 
     def time(self, rival: "Native | None" = None) -> Result:
