@@ -1,5 +1,4 @@
 site_name: cyxla
-exclude_docs: examples/
 plugins:
   - search
   - mkdocstrings:

@@ -25,21 +25,29 @@ static atomic_int countdown, live;
 
 static int is_due(void) { return countdown > 0 && --countdown == 0; }
 
-void *__wrap_calloc(size_t count, size_t size) {
-  return is_due() ? NULL : (live++, __real_calloc(count, size));
+static void *counted(void *memory) {
+  live++;
+  return memory;
 }
-void *__wrap_malloc(size_t size) { return is_due() ? NULL : (live++, __real_malloc(size)); }
+
+void *__wrap_calloc(size_t count, size_t size) {
+  return is_due() ? NULL : counted(__real_calloc(count, size));
+}
+void *__wrap_malloc(size_t size) { return is_due() ? NULL : counted(__real_malloc(size)); }
 void __wrap_free(void *memory) {
   live -= memory != NULL;
   __real_free(memory);
 }
 void *__wrap_mmap64(void *at, size_t size, int rights, int flags, int file, off_t offset) {
-  return is_due() ? MAP_FAILED : (live++, __real_mmap64(at, size, rights, flags, file, offset));
+  return is_due() ? MAP_FAILED : counted(__real_mmap64(at, size, rights, flags, file, offset));
 }
 void *__wrap_mmap(void *at, size_t size, int rights, int flags, int file, off_t offset) {
   return __wrap_mmap64(at, size, rights, flags, file, offset);
 }
-int __wrap_munmap(void *at, size_t size) { return live--, __real_munmap(at, size); }
+int __wrap_munmap(void *at, size_t size) {
+  live--;
+  return __real_munmap(at, size);
+}
 int __wrap_mprotect(void *at, size_t size, int rights) {
   return is_due() ? -1 : __real_mprotect(at, size, rights);
 }
