@@ -28,6 +28,7 @@ subdir('solvers')
 
 install_subdir(
   meson.current_source_dir(),
+  exclude_files: ['meson.build', 'solvers/meson.build'],
   install_dir: py.get_install_dir() / 'cyxla',
   install_tag: 'python-runtime',
   strip_directory: true,
