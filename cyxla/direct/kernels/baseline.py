@@ -1,13 +1,15 @@
 """Has jaxlib compile for a baseline CPU. Its `xla_cpu_max_isa` leaves the host's extras on."""
 
+import dataclasses
 import re
 import tempfile
 from pathlib import Path
 
 import numpy as np
 
-from cyxla.direct import targets
+from cyxla.direct.kernels.reader import Objects
 from cyxla.direct.kernels.wire import Message, field
+from cyxla.direct.machine import Machine, find_machine
 from cyxla.errors import Unsupported
 from cyxla.program import jax_private
 
@@ -21,16 +23,10 @@ _FLOAT_TOKENS = re.compile(
 )
 
 
-def _machine(target: str) -> tuple[str, str]:
-    cpu = target if target.startswith("x86-64") else "generic"
-    return cpu, ",".join(f"+{feature}" for feature in targets.baseline_features(target))
-
-
-def _retarget(topology: bytes, target: str) -> bytes:
+def _retarget(topology: bytes, machine: Machine) -> bytes:
     """A later field of a message replaces an earlier one, so the new CPU is appended."""
-    cpu, features = _machine(target)
-    description = bytes(Message(topology).message(9).blob(2))
-    description += field(5, field(2, cpu.encode()) + field(3, features.encode()))
+    cpu = field(2, machine.cpu.encode()) + field(3, machine.feature_text.encode())
+    description = bytes(Message(topology).message(9).blob(2)) + field(5, cpu)
     return topology + field(9, field(2, description))
 
 
@@ -53,33 +49,24 @@ def _in_older_syntax(text: str) -> str:
     return _FLOAT_TOKENS.sub(rewrite, _DROPPED_ATTRIBUTES.sub("", text))
 
 
-def _emit_again(folder: Path, target: str) -> list[bytes]:
-    import llvmlite.binding as llvm
-
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    cpu, features = _machine(target)
-    machine = llvm.Target.from_default_triple().create_target_machine(
-        cpu=cpu, features=features, opt=3, reloc="pic", codemodel="small"
-    )
-    objects = []
-    for path in sorted(folder.glob("*.ir-with-opt.ll")):
-        text = _in_older_syntax(path.read_text())
-        if found := re.search(r"@llvm\.(?:x86|aarch64)\.[\w.]+|vscale", text):  # LLVM would abort
-            raise Unsupported(f"a kernel uses {found[0]}, which {target} may lack")
-        try:
-            objects.append(machine.emit_object(llvm.parse_assembly(text)))
-        except RuntimeError as error:
-            raise Unsupported(f"llvmlite cannot read jaxlib's code: {error}") from error
-    return objects
+def _emit_again(text: str, machine: Machine) -> bytes:
+    if found := re.search(r"@llvm\.(?:x86|aarch64)\.[\w.]+|vscale", text):  # LLVM would abort
+        raise Unsupported(f"a kernel uses {found[0]}, which the target may lack")
+    try:
+        return machine.compile(_in_older_syntax(text), level=3)  # as XLA does
+    except RuntimeError as error:
+        raise Unsupported(f"llvmlite cannot read jaxlib's code: {error}") from error
 
 
-def compile_for(
-    artifact: bytes, target: str
-) -> tuple[jax_private.CpuExecutable, list[bytes] | None]:
+def compile_for(artifact: bytes, target: str) -> tuple[jax_private.CpuExecutable, Objects | None]:
     """An executable for a baseline; from a jaxlib before 0.11, the host's and other objects."""
+    machine = find_machine(target)
+    if target.startswith("x86-64"):  # its name also tunes the code, which has no other hint
+        machine = dataclasses.replace(machine, cpu=target)
     if topology := jax_private.cpu_topology():
-        return jax_private.compile_for_cpu(artifact, topology=_retarget(topology, target)), None
+        return jax_private.compile_for_cpu(artifact, topology=_retarget(topology, machine)), None
     with tempfile.TemporaryDirectory(prefix="cyxla-") as folder:
         compiled = jax_private.compile_for_cpu(artifact, dump_to=folder)
-        return compiled, _emit_again(Path(folder), target)
+        paths = sorted(Path(folder).glob("*.ir-with-opt.ll"))
+        files = [_emit_again(path.read_text(), machine) for path in paths]
+    return compiled, Objects(files, machine.features)

@@ -1,15 +1,12 @@
 """Compiles a program with jaxlib, and makes a plan of its kernels."""
 
-import dataclasses
 import math
 
 import jaxlib
 
 from cyxla.direct import plan as p
-from cyxla.direct import targets
 from cyxla.direct.kernels import baseline, trust
 from cyxla.direct.kernels.reader import read
-from cyxla.direct.linker import link
 from cyxla.plugins import handlers
 from cyxla.program import jax_private
 from cyxla.program.lowered import LoweredProgram
@@ -41,11 +38,11 @@ def generate(program: LoweredProgram, *, target: str | None = None) -> p.Generat
     else:
         compiled, objects = baseline.compile_for(program.stablehlo, target)
     plan, has_loop = read(
-        compiled.serialized, program.signature, comparator_returns=comparator_returns
+        compiled.serialized,
+        program.signature,
+        comparator_returns=comparator_returns,
+        objects=objects,
     )
-    if target is not None and objects is not None:
-        features = targets.baseline_features(target)
-        plan = dataclasses.replace(plan, code=link(objects), features=features)
     work = compiled.flops + _TRANSCENDENTAL * compiled.transcendentals
     simple = all(isinstance(step, p.Kernel | p.Copy | p.Transpose) for step in plan.steps)
     return p.Generated(

@@ -18,21 +18,36 @@ class Reading(NamedTuple):
     has_loop: bool
 
 
-def _read(serialized: bytes, signature: Signature, comparator_returns: bool) -> Reading:
+class Objects(NamedTuple):
+    """Object files, and the CPU features that their code needs."""
+
+    files: list[bytes]
+    features: tuple[str, ...]
+
+
+def _own_objects(result: Message) -> Objects:
+    machine = result.message(9)
+    if not machine.text(2):
+        raise malformed("it names no CPU")
+    enabled = [name[1:] for name in machine.text(3).split(",") if name.startswith("+")]
+    files = [bytes(file.blob(1)) for file in result.messages(8)]
+    return Objects(files, targets.required(machine.text(2), enabled))
+
+
+def _read(
+    serialized: bytes, signature: Signature, comparator_returns: bool, objects: Objects | None
+) -> Reading:
     data = memoryview(serialized)
     header_size, at = read_varint(data, 0)
     result = Message(data[at + header_size :]).message(1)
     module = Module(result.message(1, 1))
     memory = Memory(module, result.message(2), signature)
     steps = Translator(memory, comparator_returns=comparator_returns).sequence(result.message(6))
-    machine = result.message(9)
-    if not machine.text(2):
-        raise malformed("it names no CPU")
-    enabled = [name[1:] for name in machine.text(3).split(",") if name.startswith("+")]
+    files, features = objects or _own_objects(result)
     plan = Plan(
-        code=link([bytes(file.blob(1)) for file in result.messages(8)]),
+        code=link(files),
         steps=steps,
-        features=targets.required(machine.text(2), enabled),
+        features=features,
         constants=bytes(memory.constants),
         scratch_size=memory.scratch_size,
         alignment=ALIGNMENT,
@@ -41,9 +56,18 @@ def _read(serialized: bytes, signature: Signature, comparator_returns: bool) -> 
     return Reading(plan, any(entry.text(2) == "while" for entry in module.instructions.values()))
 
 
-def read(serialized: bytes, signature: Signature, *, comparator_returns: bool) -> Reading:
-    """Raises Unsupported for anything that is not exactly as we know it."""
+def read(
+    serialized: bytes,
+    signature: Signature,
+    *,
+    comparator_returns: bool,
+    objects: Objects | None = None,
+) -> Reading:
+    """Raises Unsupported for anything that is not exactly as we know it.
+
+    `objects` take the place of the executable's own.
+    """
     try:
-        return _read(serialized, signature, comparator_returns)
+        return _read(serialized, signature, comparator_returns, objects)
     except (LookupError, ValueError, RecursionError) as error:
         raise malformed(f"{type(error).__name__}: {error}") from error

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cyxla.direct.machine import Machine
 from cyxla.direct.unrolled import vector_math
 from cyxla.direct.unrolled.access import Access, Neighbours
 from cyxla.direct.unrolled.instructions import DIVIDER_CYCLES, call_libm, compute
-from cyxla.direct.unrolled.machine import Machine
 from cyxla.direct.unrolled.nodes import Node
 from cyxla.direct.unrolled.passes import emit_pass
 from cyxla.direct.unrolled.schedule import Calls, Pass, Repeat, Step

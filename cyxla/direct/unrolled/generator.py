@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from cyxla.direct import plan as p
 from cyxla.direct.linker import link
+from cyxla.direct.machine import Machine, find_machine
 from cyxla.direct.unrolled.costs import Costs
 from cyxla.direct.unrolled.emitter import KERNEL, Emitter
-from cyxla.direct.unrolled.machine import Machine, find_machine
 from cyxla.direct.unrolled.search import Limits, unroll
 from cyxla.errors import Unsupported
 from cyxla.program import module

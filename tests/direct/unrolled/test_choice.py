@@ -13,8 +13,8 @@ from unrolling import check, drafted, unrolled
 import cyxla as cx
 from cyxla.direct import choice, targets
 from cyxla.direct.kernels import generator as kernels
+from cyxla.direct.machine import Machine
 from cyxla.direct.unrolled import generator
-from cyxla.direct.unrolled.machine import Machine
 from cyxla.errors import Unsupported
 from cyxla.examples import robertson, rollout50_grad, shooting100_jacobian, shooting1000_hessian
 

@@ -14,7 +14,7 @@ from long_kinds import KINDS, normal
 from long_programs import long_program
 from unrolling import check, drafted, unrolled
 
-from cyxla.direct.unrolled.machine import Machine
+from cyxla.direct.machine import Machine
 
 
 @pytest.mark.parametrize("name", KINDS)

@@ -33,8 +33,13 @@ class Machine:
         """The bytes in a vector register."""
         return 64 if "avx512f" in self.features else 32 if "avx2" in self.features else 16
 
-    def compile(self, text: str) -> bytes:
-        """The object file for a module. The graph is already simplified, so no passes run."""
+    @property
+    def feature_text(self) -> str:
+        """The features as LLVM takes them."""
+        return ",".join(f"+{feature}" for feature in self.features)
+
+    def compile(self, text: str, level: int = 2) -> bytes:
+        """The object file for a module. No passes run over the IR; `level` is the back end's."""
         llvm = _llvm()
         with _LLVM_LOCK:
             module = llvm.parse_assembly(text, llvm.create_context())
@@ -42,8 +47,8 @@ class Machine:
             module.verify()
             machine = llvm.Target.from_triple(self.triple).create_target_machine(
                 cpu=self.cpu,
-                features=",".join(f"+{feature}" for feature in self.features),
-                opt=2,
+                features=self.feature_text,
+                opt=level,
                 reloc="pic",
                 codemodel="small",
             )
