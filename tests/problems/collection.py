@@ -1,0 +1,35 @@
+"""The problems of sif2jax, which takes a minute to import."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import sif2jax
+from checks import Problem
+from jax.flatten_util import ravel_pytree
+
+_BY_NAME = {problem.name: problem for problem in sif2jax.problems}
+NAMES = sorted(_BY_NAME)
+
+
+def size(name):
+    """The number of variables."""
+    source = _BY_NAME[name]
+    try:  # tracing is far quicker than making a large start point
+        start = jax.eval_shape(lambda: source.y0)
+    except jax.errors.JAXTypeError:
+        start = source.y0
+    return sum(leaf.size for leaf in jax.tree.leaves(start))
+
+
+def problem(name):
+    source = _BY_NAME[name]
+    start, unravel = ravel_pytree(jax.tree.map(lambda y: np.asarray(y, float), source.y0))
+
+    def objective(x):
+        return jnp.asarray(source.objective(unravel(x), source.args), float).reshape(())
+
+    def constraints(x):
+        parts = source.constraint(unravel(x)) if hasattr(source, "constraint") else ()
+        return ravel_pytree(parts)[0].astype(float)
+
+    return Problem(name, jax.jit(objective), jax.jit(constraints), np.asarray(start))

@@ -1,0 +1,79 @@
+"""How far a result may be from jax.jit's, measured from jax.jit's own results nearby."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+EPS = np.finfo(float).eps
+#: A stable computation gives the exact result for arguments that are off by some roundings. This
+#: is the allowance for them, the same for every problem.
+BACKWARD_ERROR = 1024 * EPS
+#: Constants that cancel leave an error that no change of the arguments shows.
+CANCELLATION = 16 * EPS
+#: A comparison is sharp if an error of this much of the largest entry would fail it in any entry.
+SHARP = 1e-8
+_NEIGHBOURS = 12
+
+
+class Expected(NamedTuple):
+    """A result of jax.jit, and the error that is allowed in each entry."""
+
+    values: np.ndarray
+    allowed: np.ndarray
+
+    def at(self, index):
+        return Expected(self.values[index], self.allowed[index])
+
+    @property
+    def is_sharp(self):
+        """Not so at a kink or a pole, or where the result is mostly rounding error."""
+        is_finite = np.isfinite(self.values).all()
+        return bool(is_finite and (self.allowed <= SHARP * _largest(self.values)).all())
+
+
+def _largest(values):
+    return np.abs(values[np.isfinite(values)]).max(initial=0)
+
+
+def expectations(function, args):
+    """What to expect of each result of `function(*args)`."""
+    random = np.random.default_rng(0)
+
+    def nearby(x):
+        return x * (1 + BACKWARD_ERROR * random.uniform(-1, 1, x.shape))
+
+    def expected(values, *neighbours):
+        with np.errstate(invalid="ignore", over="ignore"):
+            changes = np.abs(np.stack(neighbours) - values)
+            change = np.where(np.isfinite(changes), changes, 0).max(axis=0)
+            allowed = change + BACKWARD_ERROR * np.abs(values) + CANCELLATION * _largest(values)
+        return Expected(values, allowed)
+
+    points = [args, *(list(map(nearby, args)) for _ in range(_NEIGHBOURS))]
+    return list(map(expected, *(list(map(np.asarray, function(*point))) for point in points)))
+
+
+def disagreement(ours, expected, *, may_replace_nan=False):
+    """Describes the first wrong entry, if there is one. NaN and infinities must be the same."""
+    values, allowed = expected
+    if (ours.shape, ours.dtype) != (values.shape, values.dtype):
+        return f"{ours.dtype}{list(ours.shape)} for {values.dtype}{list(values.shape)}"
+    with np.errstate(invalid="ignore", over="ignore"):
+        is_close = np.isfinite(values) & (np.abs(ours - values) <= allowed)
+    is_excused = np.isnan(values) & (np.isnan(ours) | may_replace_nan)
+    wrong = np.flatnonzero(~(is_close | is_excused | (ours == values)))
+    if not wrong.size:
+        return None
+    k = wrong[0]
+    return (
+        f"{wrong.size} of {ours.size} entries are wrong; entry {k} is {ours.flat[k]}, "
+        f"not {values.flat[k]} ± {allowed.flat[k]:.1e}"
+    )
+
+
+def omission(rows, cols, dense):
+    """Describes the first nonzero number of `dense` that is not among the entries."""
+    outside = np.where(np.isnan(dense), 0, dense)
+    outside[rows, cols] = 0
+    missed = np.argwhere(outside)
+    return f"the pattern lacks {len(missed)} entries, first {missed[0]}" if len(missed) else None
