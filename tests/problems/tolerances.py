@@ -8,6 +8,9 @@ EPS = np.finfo(float).eps
 #: A stable computation gives the exact result for arguments that are off by some roundings. This
 #: is the allowance for them, the same for every problem.
 BACKWARD_ERROR = 1024 * EPS
+#: Steps of this share of each argument change how the intermediate results round. The fourth
+#: differences along them hold nothing of a smooth function but that noise.
+_NOISE_STEP = 2.0**-22
 #: Constants that cancel leave an error that no change of the arguments shows.
 CANCELLATION = 16 * EPS
 #: A comparison is sharp if an error of this much of the largest entry would fail it in any entry.
@@ -35,22 +38,31 @@ def _largest(values):
     return np.abs(values[np.isfinite(values)]).max(initial=0)
 
 
+def _greatest(changes):
+    return np.where(np.isfinite(changes), np.abs(changes), 0).max(axis=0)
+
+
 def expectations(function, args):
-    """What to expect of each result of `function(*args)`."""
+    """What to expect of each result of `function(*args)`, from its conditioning and its noise."""
     random = np.random.default_rng(0)
 
-    def nearby(x):
-        return x * (1 + BACKWARD_ERROR * random.uniform(-1, 1, x.shape))
+    def direction():
+        return [x * random.uniform(-1, 1, x.shape) for x in args]
 
-    def expected(values, *neighbours):
+    def results(step, along):
+        return map(np.asarray, function(*(x + step * d for x, d in zip(args, along, strict=True))))
+
+    def expected(values, *others):
+        near, along_line = np.split(np.stack(others), 2)
         with np.errstate(invalid="ignore", over="ignore"):
-            changes = np.abs(np.stack(neighbours) - values)
-            change = np.where(np.isfinite(changes), changes, 0).max(axis=0)
-            allowed = change + BACKWARD_ERROR * np.abs(values) + CANCELLATION * _largest(values)
+            allowed = _greatest(near - values) + _greatest(np.diff(along_line, 4, axis=0))
+            allowed += BACKWARD_ERROR * np.abs(values) + CANCELLATION * _largest(values)
         return Expected(values, allowed)
 
-    points = [args, *(list(map(nearby, args)) for _ in range(_NEIGHBOURS))]
-    return list(map(expected, *(list(map(np.asarray, function(*point))) for point in points)))
+    line = direction()
+    around = [results(BACKWARD_ERROR, direction()) for _ in range(_NEIGHBOURS)]
+    along = [results((k + 1) * _NOISE_STEP, line) for k in range(_NEIGHBOURS)]
+    return list(map(expected, map(np.asarray, function(*args)), *around, *along))
 
 
 def disagreement(ours, expected, *, may_replace_nan=False):
