@@ -2,15 +2,15 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cyxla.program.evaluator import Operation
-from cyxla.program.evaluator.operations import ELEMENTWISE, compact
-from cyxla.sparse.constants import compute
+from cyxla.program.evaluator.operations import ELEMENTWISE, OPAQUE, DType, compact
 from cyxla.sparse.graph import NUMBER, UNKNOWN, ZERO, Graph
-from cyxla.sparse.reader import OPAQUE
+from cyxla.sparse.rounding import domain_of
 from cyxla.sparse.tensors import Tensor, either, fixed, moved
 
 #: The operands whose zeros make the result zero.
@@ -23,13 +23,19 @@ _HOMOGENEOUS = frozenset(
 )
 
 
-def _is_foldable(op: Operation, operands: Sequence[Tensor]) -> bool:
+def _is_foldable(op: Operation) -> bool:
     if op.name not in ELEMENTWISE or any(v.dtype == OPAQUE for v in (*op.operands, *op.results)):
         return False
-    if op.name in ("divide", "remainder", "power") and op.results[0].dtype.kind != "f":
-        right = operands[1].numbers(op.results[0].dtype)  # NumPy's x / 0 is not XLA's
-        return op.name != "power" and bool(compact(right).all())
-    return True
+    if op.operands[0].dtype.kind != "f":
+        return op.name != "power"
+    return op.name not in ("bitcast_convert", "atan2")  # a zero's mark does not keep its sign
+
+
+def _numbers(tensor: Tensor, dtype: DType) -> NDArray[Any]:
+    """The values, with NaN for unknown floats, so that those are tied with nothing."""
+    if tensor.is_fixed or dtype.kind != "f":
+        return tensor.numbers(dtype)
+    return np.where(tensor.nodes <= NUMBER, tensor.numbers(dtype), np.nan)
 
 
 def _chosen(where: NDArray[np.bool_], yes: Tensor, no: Tensor) -> Tensor:
@@ -71,9 +77,10 @@ def elementwise(graph: Graph, op: Operation, operands: Sequence[Tensor]) -> list
         return [Tensor(nodes).spread(result.shape)]
     values = None
     if op.name not in _HOMOGENEOUS or any(x.values is not None for x in operands):
-        if all(x.low <= NUMBER for x in operands) and _is_foldable(op, operands):
+        if all(x.low <= NUMBER for x in operands) and _is_foldable(op):
             pairs = zip(operands, op.operands, strict=True)
-            values = compute(op.name, result.dtype, *(shrink(x.numbers(v.dtype)) for x, v in pairs))
+            numbers = (shrink(_numbers(x, value.dtype)) for x, value in pairs)
+            values = domain_of(op).apply(op.name, result.dtype, *numbers)
             if all(x.is_fixed for x in operands):
                 return [fixed(values).spread(result.shape)]
             nodes = np.where(nodes <= NUMBER, values != 0, nodes)

@@ -12,9 +12,10 @@ from jaxlib.mlir import ir
 
 from cyxla.errors import ArgumentError
 from cyxla.program import jax_private
+from cyxla.program.evaluator import read
 from cyxla.program.lowering import name_of
 from cyxla.program.shapes import abstract, argument_names, leaf_names, needs_x64
-from cyxla.sparse import reader, tracer
+from cyxla.sparse import tracer
 from cyxla.sparse.coloring import Sweep
 
 Leaves = list[Any]
@@ -116,7 +117,7 @@ def lowered(function: Flat, is_reverse: bool, x: Leaves, others: Leaves) -> byte
 def detected(bytecode: bytes, is_reverse: bool, x: Leaves, others: Leaves, results: Leaves) -> Any:
     """The pattern of the Jacobian, as a CSR matrix, from the StableHLO of a product."""
     with jax_private.ir_context(), ir.Location.unknown():
-        program = reader.read(ir.Module.parse(bytecode))
+        program = read(ir.Module.parse(bytecode), lenient=True)
     seeds, outputs = (results, x) if is_reverse else (x, results)
     # Ordered effects put their tokens first, among the arguments and among the results.
     tokens = len(program.results) - len(outputs)

@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 
 from cyxla.program.evaluator import Operation
 from cyxla.program.evaluator.domain import associative_name
-from cyxla.program.evaluator.movement import surviving
-from cyxla.program.evaluator.operations import compact
+from cyxla.program.evaluator.movement import padded
+from cyxla.program.evaluator.operations import OPAQUE, compact
 from cyxla.program.evaluator.reductions import cumulative_axis, product_axes, window_attributes
 from cyxla.sparse.graph import FIRST, NUMBER, UNKNOWN, ZERO, Graph, Nodes
-from cyxla.sparse.reader import OPAQUE
 from cyxla.sparse.tensors import Tensor, fixed, inexact, moved
 
 UFUNCS: dict[str, np.ufunc] = {
@@ -27,21 +26,6 @@ UFUNCS: dict[str, np.ufunc] = {
     "or": np.bitwise_or,
     "xor": np.bitwise_xor,
 }
-
-
-def padded(array: NDArray[Any], filler: Any, *edges: Sequence[int]) -> NDArray[Any]:
-    """`array` with `filler` before, after and between its elements. Negative padding cuts."""
-    positions, inside = [], []
-    for length, low, high, interior in zip(array.shape, *edges, strict=True):
-        step = interior + 1
-        total = low + high + length + max(length - 1, 0) * interior
-        first, count = surviving(length, low, step, total)
-        start = low + first * step if count else 0
-        positions.append((total, slice(start, start + count * step, step)))
-        inside.append(slice(first, first + count))
-    result = np.full([total for total, _ in positions], filler, array.dtype)
-    result[tuple(place for _, place in positions)] = array[tuple(inside)]
-    return result
 
 
 def _patches(array: NDArray[Any], filler: Any, axes: Sequence[Sequence[int]]) -> NDArray[Any]:
@@ -167,7 +151,7 @@ def _dot_general(graph: Graph, op: Operation, operands: Sequence[Tensor]) -> lis
 
 def _convolution(graph: Graph, op: Operation, operands: Sequence[Tensor]) -> list[Tensor] | None:
     """A product of the kernel with the image's patches."""
-    if len(op.attributes["layouts"]) != 3 or not all(x.nodes.size for x in operands):
+    if len(op.attributes.get("layouts", ())) != 3 or not all(x.nodes.size for x in operands):
         return None
     rank, shape = len(op.results[0].shape), op.results[0].shape
     spatial = [str(axis) for axis in range(rank - 2)]

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from cyxla.errors import Unsupported
 from cyxla.program.evaluator import Interpreter, Operation, Region, Value, movement
 from cyxla.program.evaluator.domain import Arithmetic
-from cyxla.sparse import blocks, constants, elementwise, indexing, reductions
+from cyxla.program.evaluator.numbers import Numbers
+from cyxla.program.evaluator.operations import OPAQUE
+from cyxla.sparse import blocks, constants, elementwise, indexing, reductions, rounding
 from cyxla.sparse.graph import FIRST, UNKNOWN, ZERO, Graph
-from cyxla.sparse.reader import OPAQUE
 from cyxla.sparse.replay import replay
 from cyxla.sparse.scans import Scan, free_values, most_steps
 from cyxla.sparse.tensors import Tensor, agree, either, fixed, moved, unknown
@@ -26,7 +27,7 @@ _CAREFUL_ROUNDS = 8
 
 
 def _move(_: Graph, op: Operation, operands: Sequence[Tensor]) -> list[Tensor]:
-    rule, arithmetic = movement.RULES[op.name], Arithmetic(constants.Numbers(), 2**62)
+    rule, arithmetic = movement.RULES[op.name], Arithmetic(Numbers(), 2**62)
     return [moved(lambda *arrays: rule(arithmetic, op, arrays)[0], *operands)]
 
 
@@ -36,15 +37,9 @@ def _iota(_: Graph, op: Operation, __: Sequence[Tensor]) -> list[Tensor]:
     return [fixed(line.astype(result.dtype)).spread(result.shape)]
 
 
-def _pad(_: Graph, op: Operation, operands: Sequence[Tensor]) -> list[Tensor]:
-    edges = op.axes("edge_padding_low"), op.axes("edge_padding_high"), op.axes("interior_padding")
-    return [moved(lambda array, filler: reductions.padded(array, filler, *edges), *operands)]
-
-
 _RULES: Mapping[str, Rule] = {
     **dict.fromkeys(movement.RULES, _move),
     "iota": _iota,
-    "pad": _pad,
     **elementwise.RULES,
     **indexing.RULES,
     **reductions.RULES,
@@ -167,6 +162,15 @@ def dependencies(program: Region, seeded: range) -> Any:
 
     A boolean CSR matrix. It holds for all values of the other arguments.
     """
+    ties = rounding.watch(program)
+    matrix = _dependencies(program, seeded)
+    for side in sorted(ties.other_sides):
+        ties.side = side
+        matrix += _dependencies(program, seeded)
+    return matrix
+
+
+def _dependencies(program: Region, seeded: range) -> Any:
     graph = Graph(sum(program.arguments[k].size for k in seeded))
     arguments, first = [unknown(value.shape) for value in program.arguments], FIRST
     for k in seeded:

@@ -1,46 +1,69 @@
-"""The evaluator over a domain other than nodes: the inputs that each element depends on."""
+"""The evaluator's reader, its numbers, and its rules over a domain other than nodes."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from agreement import reference
+from edge_values import FUNCTIONS, assert_same, edge_pairs
 from jax import lax
 from unrolling import check
 
 import cyxla as cx
-from cyxla.direct.unrolled.folding import fold
 from cyxla.errors import Unsupported
 from cyxla.program import module
-from cyxla.program.evaluator import Evaluator, read
-from cyxla.program.evaluator.domain import elements
+from cyxla.program.evaluator import Interpreter, evaluate, read
+from cyxla.program.evaluator.domain import Arithmetic, elements
+from cyxla.program.evaluator.numbers import Numbers, compute
+from cyxla.program.evaluator.operations import ELEMENTWISE, OPAQUE
 
 
-class Dependencies:
+class Evaluator(Interpreter):
+    def __init__(self, domain, budget):
+        super().__init__()
+        self.arithmetic = Arithmetic(domain, budget)
+
+    def literal(self, array):
+        return self.arithmetic.literal(array)
+
+    def apply(self, op, operands):
+        return evaluate(self.arithmetic, op, operands)
+
+
+class WholeArrays(Evaluator):
+    """Keeps arrays of numbers, as detection does."""
+
+    def literal(self, array):
+        return array
+
+    def apply(self, op, operands):
+        if op.name in ELEMENTWISE:
+            return [np.asarray(compute(op.name, op.results[0].dtype, *operands))]
+        results = super().apply(op, list(map(self.arithmetic.literal, operands)))
+        return [x.astype(value.dtype) for x, value in zip(results, op.results, strict=True)]
+
+
+def main_of(function, *args, **options):
+    with module.parse(cx.lower(function, args)) as parsed:
+        return read(parsed, **options)
+
+
+class Dependencies(Numbers):
     """An element is a known number, or the set of inputs that it depends on."""
-
-    def constant(self, value):
-        return value
 
     def known(self, element):
         return None if isinstance(element, frozenset) else element
 
     def apply(self, name, dtype, *operands):
         sets = [x for x in operands if isinstance(x, frozenset)]
-        if sets:
-            return frozenset().union(*sets)
-        return (
-            np.clip(operands[1], *operands[::2])
-            if name == "clamp"
-            else fold(name, dtype, *operands)
-        )
+        return frozenset().union(*sets) if sets else compute(name, dtype, *operands)
 
     def pick(self, index, candidates):
         return self.apply("pick", None, index, *candidates)
 
 
 def dependencies(function, size=4, budget=10_000):
-    with module.parse(cx.lower(function, [np.zeros(size)])) as parsed:
-        main = read(parsed)
+    main = main_of(function, np.zeros(size))
     x = elements((frozenset([k]) for k in range(size)), (size,))
     (result,) = Evaluator(Dependencies(), budget).run(main, [x])
     return ["".join(map(str, sorted(x))) if isinstance(x, frozenset) else "" for x in result.flat]
@@ -55,22 +78,46 @@ def dependencies(function, size=4, budget=10_000):
         (lambda x: x.reshape(2, 2).max(0), ["02", "13"]),
         (lambda x: x.at[np.array([0, 0, 9])].add(x[1:]), ["012", "1", "2", "3"]),
         (lambda x: x[:2][x[3].astype(int)], ["013"]),
-        (lambda x: lax.cond(x[0] > 0, lambda: x[1], lambda: x[2]), ["012"]),
-        (lambda x: lax.scan(lambda c, v: (v, c), 0.0, x)[1], ["", "0", "1", "2"]),
     ],
 )
 def test_dependencies(function, expected):
     assert dependencies(function) == expected
 
 
-def test_a_loop_of_unknown_length_is_left_to_subclasses():
-    with pytest.raises(Unsupported, match="trip count"):
-        dependencies(lambda x: lax.while_loop(lambda v: v[0] < 1, jnp.exp, x))
-
-
-def test_the_budget_ends_a_long_loop():
+def test_the_budget_ends_a_large_operation():
     with pytest.raises(Unsupported, match="more than 10,000"):
-        dependencies(lambda x: lax.fori_loop(0, 10**9, lambda _, v: jnp.sin(v), x))
+        dependencies(lambda x: jnp.outer(x, x), size=101)
+
+
+@pytest.mark.parametrize(
+    ("function", "reason", "name"),
+    [
+        (lambda x: jnp.convolve(x[0], x[1]), "it uses convolution", "convolution"),
+        (lambda x: lax.reduce_precision(x, 8, 23), "it uses reduce_precision", "reduce_precision"),
+        (jnp.linalg.qr, "it uses lapack_geqrf", "lapack_dgeqrf_ffi"),
+        (lambda x: x.view(np.int8), "different widths", "bitcast_convert"),
+        (lambda x: x.astype(jnp.float16) + 1, "values of type f16", "constant"),
+    ],
+)
+def test_what_is_lacking_is_refused_or_opaque(function, reason, name):
+    with pytest.raises(Unsupported, match=reason):
+        main_of(function, np.eye(3))
+    main = main_of(function, np.eye(3), lenient=True)
+    assert f"opaque {name}" in [op.name for op in main.walk()]
+    assert (main.results[0].dtype == OPAQUE) == ("type" in reason)
+
+
+@pytest.mark.filterwarnings("ignore::cyxla.errors.PrecisionWarning")
+@pytest.mark.parametrize("dtype", ["int8", "uint64", "float64"])
+def test_numbers_are_those_of_jax_at_the_edges(dtype):
+    functions, args = FUNCTIONS[np.dtype(dtype).kind], (*edge_pairs(np.dtype(dtype)), np.float64(0))
+
+    def everything(x, y, _):
+        return [function(x, y) for function in functions.values()]
+
+    results = WholeArrays(Numbers(), 10**6).run(main_of(everything, *args), args)
+    for name, ours, theirs in zip(functions, results, reference(everything, *args), strict=True):
+        assert_same(ours, theirs, name)
 
 
 @pytest.mark.parametrize("batch", [(), (17,)])

@@ -20,6 +20,15 @@ def edge_values(dtype):
     return np.concatenate([small, np.array([info.min, info.max], dtype)])
 
 
+def assert_same(ours, theirs, name=""):
+    assert ours.dtype == theirs.dtype, name
+    if ours.dtype.kind != "f":
+        return np.testing.assert_array_equal(ours, theirs, name)
+    np.testing.assert_allclose(ours, theirs, rtol=50 * np.finfo(ours.dtype).eps, err_msg=name)
+    zeros = theirs == 0
+    np.testing.assert_array_equal(np.signbit(ours[zeros]), np.signbit(theirs[zeros]), name)
+
+
 def edge_pairs(dtype):
     pairs = np.array(list(itertools.product(edge_values(dtype), repeat=2)), dtype)
     return pairs[:, 0].copy(), pairs[:, 1].copy()

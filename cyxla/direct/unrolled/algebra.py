@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from cyxla.direct.unrolled.bounds import bounds_of, result_bounds
 from cyxla.direct.unrolled.expansions import EXPANSIONS
-from cyxla.direct.unrolled.folding import bounds_of, fold, result_bounds
 from cyxla.direct.unrolled.memory import Memory
 from cyxla.direct.unrolled.nodes import Graph, Node
 from cyxla.direct.unrolled.pieces import Pieces
 from cyxla.errors import Unsupported
+from cyxla.program.evaluator.numbers import compute
 from cyxla.program.evaluator.operations import BOOL, INDEX, DType
 
 _COMMUTATIVE = frozenset({"add", "multiply", "maximum", "minimum", "and", "or", "xor", "eq", "ne"})
@@ -73,7 +74,7 @@ class Algebra:
         if name == "power" and dtype.kind != "f":
             raise Unsupported("it raises integers to a power")
         if all(operand.value is not None for operand in operands):
-            return self.constant(fold(name, dtype, *(operand.value for operand in operands)))
+            return self.constant(compute(name, dtype, *(operand.value for operand in operands)))
         if name in _COMMUTATIVE:
             x, y = operands
             if x.value is not None or (y.value is None and y.serial < x.serial):
@@ -84,7 +85,7 @@ class Algebra:
         if lanes:
             rows = [self.memory.known_row(operand) for operand in operands]
             if all(row is not None for row in rows):
-                return self.memory.constant_row(fold(name, dtype, *rows))
+                return self.memory.constant_row(compute(name, dtype, *rows))
             if split := self.pieces.apply(name, dtype, operands):
                 return split
             operands = self.memory.hoisted(operands)

@@ -5,9 +5,15 @@ import math
 from collections.abc import Callable
 from typing import Protocol
 
-from cyxla.direct.unrolled.folding import signed, type_bounds, unsigned
 from cyxla.direct.unrolled.nodes import Node
-from cyxla.program.evaluator.operations import BOOL, COMPARISONS, DType
+from cyxla.program.evaluator.operations import (
+    BOOL,
+    COMPARISONS,
+    DType,
+    signed,
+    type_bounds,
+    unsigned,
+)
 
 
 class Builder(Protocol):

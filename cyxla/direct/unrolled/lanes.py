@@ -9,8 +9,8 @@ import numpy as np
 from cyxla.direct.unrolled.algebra import Algebra
 from cyxla.direct.unrolled.memory import Write
 from cyxla.direct.unrolled.tensors import LaneRule, Layouts, Rows, Strided, Tensor, replaced
-from cyxla.program.evaluator import Evaluator, Operation, Value
-from cyxla.program.evaluator.domain import Elements, associative_name, each, elements
+from cyxla.program.evaluator import Operation, Value, evaluate
+from cyxla.program.evaluator.domain import Arithmetic, Elements, associative_name, each, elements
 from cyxla.program.evaluator.operations import compact
 from cyxla.program.evaluator.reductions import lines, product_axes, window_attributes
 
@@ -26,13 +26,12 @@ class Lanes:
     def __init__(self, algebra: Algebra, rule: LaneRule, budget: int) -> None:
         self.algebra = algebra
         self.memory = algebra.memory
-        self.evaluator = Evaluator(algebra, budget)
-        self.arithmetic = self.evaluator.arithmetic
+        self.arithmetic = Arithmetic(algebra, budget)
         self.layouts = Layouts(self.arithmetic, self.memory, rule)
 
     def unrolled(self, op: Operation, operands: Sequence[Tensor]) -> list[Tensor]:
         """The results of `op` with no lanes at all."""
-        results = self.evaluator.apply(op, [self.layouts.view(x, None) for x in operands])
+        results = evaluate(self.arithmetic, op, [self.layouts.view(x, None) for x in operands])
         return [Rows(x, r.shape, r.dtype) for x, r in zip(results, op.results, strict=True)]
 
     def across(
@@ -67,7 +66,7 @@ class Lanes:
             results=tuple(Value(replaced(r.shape, result_axis, 1), r.dtype) for r in op.results),
             attributes={**op.attributes, **(changes or {})},
         )
-        return self.evaluator.apply(smaller, views)
+        return evaluate(self.arithmetic, smaller, views)
 
 
 def elementwise(lanes: Lanes, op: Operation, operands: Sequence[Tensor]) -> list[Tensor]:

@@ -4,12 +4,11 @@ import math
 from typing import TYPE_CHECKING
 
 from cyxla.direct.unrolled.access import Neighbours
-from cyxla.direct.unrolled.folding import type_bounds
 from cyxla.direct.unrolled.instructions import compute
 from cyxla.direct.unrolled.nodes import Node
 from cyxla.direct.unrolled.schedule import Calls, Pass
 from cyxla.direct.unrolled.writer import Operand, element_type, number, sequence
-from cyxla.program.evaluator.operations import DType
+from cyxla.program.evaluator.operations import DType, type_bounds
 
 if TYPE_CHECKING:
     from cyxla.direct.unrolled.emitter import Emitter

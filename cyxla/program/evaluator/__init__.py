@@ -1,21 +1,11 @@
 """Evaluation of StableHLO element by element, over any domain of values.
 
-`read` turns a module into plain Python objects. `Evaluator` runs them on NumPy arrays whose
-elements belong to a `Domain`: expression nodes for the scalar generator, or dependency sets.
+`read` turns a module into plain Python objects, and an `Interpreter` walks them. `evaluate` runs
+one operation on NumPy arrays whose elements belong to a `Domain`: expression nodes, or numbers.
 """
 
-from cyxla.program.evaluator.domain import Domain, Elements
-from cyxla.program.evaluator.evaluator import Evaluator, Interpreter
+from cyxla.program.evaluator.evaluator import Interpreter, evaluate
 from cyxla.program.evaluator.operations import Operation, Region, Value
 from cyxla.program.evaluator.reader import read
 
-__all__ = [
-    "Domain",
-    "Elements",
-    "Evaluator",
-    "Interpreter",
-    "Operation",
-    "Region",
-    "Value",
-    "read",
-]
+__all__ = ["Interpreter", "Operation", "Region", "Value", "evaluate", "read"]

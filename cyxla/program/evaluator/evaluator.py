@@ -1,4 +1,4 @@
-"""Runs regions: the walk over operations, and control flow."""
+"""The walk over the operations of a region, and the rule for each but control flow."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -7,9 +7,8 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from cyxla.errors import Unsupported
 from cyxla.program.evaluator import indexing, lapack, movement, reductions
-from cyxla.program.evaluator.domain import Arithmetic, Domain, Elements, each
+from cyxla.program.evaluator.domain import Arithmetic, Elements
 from cyxla.program.evaluator.operations import BOOL, ELEMENTWISE, INDEX, Operation, Region, Value
 
 Tensor = TypeVar("Tensor")
@@ -55,57 +54,12 @@ class Interpreter(ABC, Generic[Tensor]):
         """The results of one operation."""
 
 
-class Evaluator(Interpreter[Elements]):
-    """Gives every element of every tensor a value of the domain.
-
-    Raises `Unsupported` rather than touch more than `budget` elements.
-    """
-
-    def __init__(self, domain: Domain[Any], budget: int = 10_000_000) -> None:
-        super().__init__()
-        self.arithmetic = Arithmetic(domain, budget)
-
-    def literal(self, array: NDArray[Any]) -> Elements:
-        """The elements for an array of numbers."""
-        return self.arithmetic.literal(array)
-
-    def apply(self, op: Operation, operands: Sequence[Elements]) -> list[Elements]:
-        """The results of one operation."""
-        if op.name in ELEMENTWISE:
-            return [self.arithmetic.map(op.name, op.results[0].dtype, *operands)]
-        if op.name == "while":
-            return self._loop(op, list(operands))
-        if op.name == "case":
-            return self._branch(op, operands[0].item())
-        self.arithmetic.spend(1)
-        return RULES[op.name](self.arithmetic, op, operands)
-
-    def open_loop(self, op: Operation, state: Sequence[Elements]) -> list[Elements]:
-        """The results of a loop whose condition at `state` is not known. For subclasses."""
-        raise Unsupported("a loop's trip count depends on the arguments")
-
-    def _loop(self, op: Operation, state: list[Elements]) -> list[Elements]:
-        condition, body = op.regions
-        while True:
-            self.arithmetic.spend(1)
-            goes_on = self.arithmetic.domain.known(self.run(condition, state)[0].item())
-            if goes_on is None:
-                return self.open_loop(op, state)
-            if not goes_on:
-                return state
-            state = self.run(body, state)
-
-    def _branch(self, op: Operation, selector: Any) -> list[Elements]:
-        domain = self.arithmetic.domain
-        index = branch_index(self.arithmetic, selector, len(op.regions))
-        if (known := domain.known(index)) is not None:
-            return self.run(op.regions[known], [])
-        outcomes = [self.run(region, []) for region in op.regions]
-        self.arithmetic.spend(len(outcomes) * sum(result.size for result in op.results))
-        return [
-            each(lambda *candidates: domain.pick(index, candidates), *arrays)
-            for arrays in zip(*outcomes, strict=True)
-        ]
+def evaluate(arithmetic: Arithmetic, op: Operation, operands: Sequence[Elements]) -> list[Elements]:
+    """The results of one operation. ``while`` and ``case`` are left to each `Interpreter`."""
+    if op.name in ELEMENTWISE:
+        return [arithmetic.map(op.name, op.results[0].dtype, *operands)]
+    arithmetic.spend(1)
+    return RULES[op.name](arithmetic, op, operands)
 
 
 def branch_index(arithmetic: Arithmetic, selector: Any, count: int) -> Any:

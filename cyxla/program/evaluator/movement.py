@@ -1,9 +1,10 @@
 """Operations that move elements to places that are known beforehand."""
 
-import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cyxla.program.evaluator.domain import Arithmetic, Elements
 from cyxla.program.evaluator.operations import Operation, part
@@ -56,17 +57,17 @@ def _iota(arithmetic: Arithmetic, op: Operation, _: Sequence[Elements]) -> list[
 def _pad(arithmetic: Arithmetic, op: Operation, operands: Sequence[Elements]) -> list[Elements]:
     source, filler = operands
     edges = op.axes("edge_padding_low"), op.axes("edge_padding_high"), op.axes("interior_padding")
-    return [padded(arithmetic, source, filler.item(), *edges)]
+    arithmetic.spend(op.results[0].size // 8)
+    return [padded(source, filler.item(), *edges)]
 
 
 def padded(
-    arithmetic: Arithmetic,
-    source: Elements,
+    source: NDArray[Any],
     filler: object,
     low: Sequence[int],
     high: Sequence[int],
     interior: Sequence[int],
-) -> Elements:
+) -> NDArray[Any]:
     """`source` with `filler` around and between its elements. Negative padding cuts."""
     shape, targets, kept = [], [], []
     for length, before, after, between in zip(source.shape, low, high, interior, strict=True):
@@ -75,8 +76,7 @@ def padded(
         start = before + first * (between + 1) if count else 0
         targets.append(slice(start, start + count * (between + 1), between + 1))
         kept.append(slice(first, first + count))
-    arithmetic.spend(math.prod(shape) // 8)
-    result = np.empty(shape, dtype=object)
+    result = np.empty(shape, source.dtype)
     result.fill(filler)
     part(result, targets)[...] = part(source, kept)
     return result

@@ -1,5 +1,6 @@
 """A program as plain Python objects, with calls inlined and attributes decoded."""
 
+import functools
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ Shape = tuple[int, ...]
 
 BOOL: DType = np.dtype(np.bool_)
 INDEX: DType = np.dtype(np.int64)
+#: After a lenient reading, stands for every type that is lacking: complex, narrow floats, tokens.
+OPAQUE: DType = np.dtype(np.complex128)
 
 COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
 
@@ -88,6 +91,22 @@ class Region:
     def producer(self, value: Value) -> Operation | None:
         """The operation of this region that gives `value`, if there is one."""
         return next((op for op in reversed(self.operations) if value in op.results), None)
+
+
+def unsigned(dtype: DType) -> DType:
+    """The unsigned integer type of the same width."""
+    return np.dtype(f"u{dtype.itemsize}")
+
+
+def signed(dtype: DType) -> DType:
+    """The signed integer type of the same width."""
+    return np.dtype(f"i{dtype.itemsize}")
+
+
+@functools.cache
+def type_bounds(dtype: DType) -> tuple[int, int]:
+    """The least and the greatest value of an integer type."""
+    return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
 def compact(array: NDArray[Any]) -> NDArray[Any]:

@@ -1,5 +1,6 @@
 """Reads an MLIR module into `Region` and `Operation` objects."""
 
+import math
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from cyxla.errors import Unsupported
 from cyxla.program.evaluator.evaluator import OPERATIONS
-from cyxla.program.evaluator.operations import DType, Operation, Region, Value, compact
+from cyxla.program.evaluator.operations import OPAQUE, DType, Operation, Region, Value, compact
 from cyxla.program.evaluator.rewrites import Rewriter
 
 _DTYPES: dict[str, DType] = {
@@ -23,26 +24,28 @@ _DTYPES: dict[str, DType] = {
 
 _CALLEE_ATTRIBUTES = {"func.call": "callee", "stablehlo.composite": "decomposition"}
 _IDENTITIES = {"stablehlo.optimization_barrier", "sdy.sharding_constraint"}
-_FLOAT_FORMATS = {"float32": (8, 23), "float64": (11, 52)}
 
 _TENSOR = re.compile(r"tensor<((?:\d+x)*)(.+)>")
 _FIELD = re.compile(r'(\w+) = "?(\[[^\]]*\]|-?\d+)')
 _INTEGER = re.compile(r"-?\d+")
+_LAYOUT = re.compile(r"\[([^\]]*)\]")
 _LAPACK = re.compile(r"lapack_[sd](\w+)_ffi")
 
 
-def read(module: Any, limit: int = 200_000) -> Region:
+def read(module: Any, limit: float = math.inf, *, lenient: bool = False) -> Region:
     """The function ``main`` of `module`, with calls and composites inlined.
 
-    Raises `Unsupported` at the first operation or type that the evaluator lacks, or once more
-    than `limit` operations have been read.
+    Raises `Unsupported` once more than `limit` operations have been read, and at the first
+    operation or type that the evaluator lacks. If `lenient`, such a type becomes `OPAQUE` instead,
+    and such an operation gets the prefix ``opaque `` before its name or its call's target.
     """
-    return _Reader(module, limit).main()
+    return _Reader(module, limit, lenient).main()
 
 
 class _Reader:
-    def __init__(self, module: Any, limit: int) -> None:
+    def __init__(self, module: Any, limit: float, lenient: bool) -> None:
         self._limit = limit
+        self._lenient = lenient
         self._count = 0
         self._rewriter = Rewriter()
         self._types: dict[Any, tuple[tuple[int, ...], DType]] = {}
@@ -59,9 +62,10 @@ class _Reader:
         kind = source.type
         if kind not in self._types:
             match = _TENSOR.fullmatch(str(kind))
-            if match is None or match[2] not in _DTYPES:
-                raise Unsupported(f"it has values of type {match[2] if match else kind}")
-            self._types[kind] = _integers(match[1]), _DTYPES[match[2]]
+            element = match[2] if match else str(kind)
+            if not self._lenient and (match is None or element not in _DTYPES):
+                raise Unsupported(f"it has values of type {element}")
+            self._types[kind] = _integers(match[1] if match else ""), _DTYPES.get(element, OPAQUE)
         return Value(*self._types[kind])
 
     def _region(self, block: Any, values: dict[Any, Value]) -> Region:
@@ -97,29 +101,52 @@ class _Reader:
         self, op: Any, operands: tuple[Value, ...], values: dict[Any, Value], out: list[Operation]
     ) -> tuple[Value, ...]:
         name = op.name.removeprefix("stablehlo.")
-        if name == "custom_call":
-            target = ir.StringAttr(op.attributes["call_target_name"]).value
-            routine = _LAPACK.fullmatch(target)
-            name = f"lapack_{routine[1]}" if routine else f"the custom call {target}"
-        if name not in OPERATIONS and name not in ("constant", "compare", "reduce_precision"):
-            raise Unsupported(f"it uses {name}")
+        is_call = name == "custom_call"
+        if is_call:
+            name = ir.StringAttr(op.attributes["call_target_name"]).value
         results = tuple(self._value(result) for result in op.results)
-        if name == "constant":
-            results[0].constant = _literal(op.attributes["value"], results[0])
-            return results
-        attributes = _attributes(op)
-        if name == "compare":
-            is_total = attributes.get("compare_type") == "TOTALORDER"
-            name = "total_" * is_total + attributes["comparison_direction"].lower()
-        if name == "bitcast_convert" and operands[0].shape != results[0].shape:
-            raise Unsupported("it has a bitcast between types of different widths")
-        if name == "reduce_precision":
-            exponent, mantissa = _FLOAT_FORMATS[results[0].dtype.name]
-            if attributes["exponent_bits"] < exponent or attributes["mantissa_bits"] < mantissa:
-                raise Unsupported("it uses reduce_precision")
+        attributes = {} if name == "constant" else _attributes(op)
+        try:
+            known = _routine(name) if is_call else name
+            _check(known, operands, results, attributes)
+            if known == "constant":
+                results[0].constant = _literal(op.attributes["value"], results[0])
+                return results
+        except Unsupported:
+            if not self._lenient:
+                raise
+            known = f"opaque {name}"
+        if known == "reduce_precision":
             return operands
+        if known == "compare":
+            is_total = attributes.get("compare_type") == "TOTALORDER"
+            known = "total_" * is_total + attributes["comparison_direction"].lower()
         regions = tuple(self._region(region.blocks[0], values) for region in op.regions)
-        return self._rewriter.append(Operation(name, operands, results, attributes, regions), out)
+        return self._rewriter.append(Operation(known, operands, results, attributes, regions), out)
+
+
+def _routine(target: str) -> str:
+    if (routine := _LAPACK.fullmatch(target)) is None:
+        raise Unsupported(f"it uses the custom call {target}")
+    return f"lapack_{routine[1]}"
+
+
+def _check(
+    name: str, operands: Sequence[Value], results: Sequence[Value], attributes: dict[str, Any]
+) -> None:
+    """Raises `Unsupported` unless the evaluator has this operation, or can do without it."""
+    if name == "reduce_precision" and results[0].dtype != OPAQUE:
+        kept = np.finfo(results[0].dtype)
+        is_known = attributes["exponent_bits"] >= kept.nexp
+        is_known &= attributes["mantissa_bits"] >= kept.nmant
+    elif name in ("constant", "iota"):
+        is_known = results[0].dtype != OPAQUE
+    else:
+        is_known = name in OPERATIONS or name == "compare"
+    if not is_known:
+        raise Unsupported(f"it uses {name}")
+    if name == "bitcast_convert" and operands[0].shape != results[0].shape:
+        raise Unsupported("it has a bitcast between types of different widths")
 
 
 def _needed(operations: list[Operation], results: Sequence[Value]) -> tuple[Operation, ...]:
@@ -165,6 +192,8 @@ def _attributes(op: Any) -> dict[str, Any]:
         text = str(named.attr)
         if text.startswith("array<i64"):
             decoded[named.name] = _integers(text.removeprefix("array<i64"))
+        elif text.startswith("#stablehlo.conv<"):
+            decoded["layouts"] = [layout.split(", ") for layout in _LAYOUT.findall(text)]
         elif text.startswith("#stablehlo<"):
             decoded[named.name] = text.removesuffix(">").split()[-1]
         elif text.startswith(("#stablehlo.", "{")):

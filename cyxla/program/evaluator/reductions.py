@@ -94,9 +94,9 @@ def _reduce_window(
     if (cumulative := cumulative_axis(op)) is not None:
         return [_accumulate(arithmetic, op, operands, *cumulative)]
     count, shape, axes = len(op.results), op.results[0].shape, window_attributes(op)
-    arithmetic.spend(math.prod(shape) * math.prod(axis[0] for axis in axes))
+    arithmetic.spend(operands[0].size // 8 + math.prod(shape) * math.prod(a[0] for a in axes))
     low, high, interior = [a[4] for a in axes], [a[5] for a in axes], [a[3] - 1 for a in axes]
-    bases = [padded(arithmetic, source, None, low, high, interior) for source in operands[:count]]
+    bases = [padded(source, None, low, high, interior) for source in operands[:count]]
     reduce = _reducer(arithmetic, op, operands[count:])
     rows = []
     for position in np.ndindex(shape):

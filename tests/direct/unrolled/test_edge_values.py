@@ -5,20 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from agreement import reference
-from edge_values import FUNCTIONS, TYPES, edge_pairs
+from edge_values import FUNCTIONS, TYPES, assert_same, edge_pairs
 from jax import lax
 from unrolling import check, drafted, unrolled
 
 WIDE = np.float64(0)  # an argument that turns 64-bit types on
-
-
-def assert_same(ours, theirs, name=""):
-    assert ours.dtype == theirs.dtype, name
-    if ours.dtype.kind != "f":
-        return np.testing.assert_array_equal(ours, theirs, name)
-    np.testing.assert_allclose(ours, theirs, rtol=50 * np.finfo(ours.dtype).eps, err_msg=name)
-    zeros = theirs == 0
-    np.testing.assert_array_equal(np.signbit(ours[zeros]), np.signbit(theirs[zeros]), name)
 
 
 @pytest.mark.filterwarnings("ignore::cyxla.errors.PrecisionWarning")

@@ -1,30 +1,13 @@
-"""The primitive operations on constants, and on the ranges of integers."""
+"""The domain in which everything is known: NumPy's numbers, with XLA's results at the edges."""
 
-import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from cyxla.direct.unrolled.nodes import Node
-from cyxla.program.evaluator.operations import DType
-
-
-def unsigned(dtype: DType) -> DType:
-    """The unsigned integer type of the same width."""
-    return np.dtype(f"u{dtype.itemsize}")
-
-
-def signed(dtype: DType) -> DType:
-    """The signed integer type of the same width."""
-    return np.dtype(f"i{dtype.itemsize}")
-
-
-@functools.cache
-def type_bounds(dtype: DType) -> tuple[int, int]:
-    """The least and the greatest value of an integer type."""
-    return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+from cyxla.errors import Unsupported
+from cyxla.program.evaluator.operations import COMPARISONS, DType, signed, type_bounds, unsigned
 
 
 def _extreme(choose: Any, merge_signs: Any) -> Callable[[Any, Any], Any]:
@@ -39,9 +22,35 @@ def _extreme(choose: Any, merge_signs: Any) -> Callable[[Any, Any], Any]:
     return function
 
 
+_maximum = _extreme(np.maximum, operator.and_)
+_minimum = _extreme(np.minimum, operator.or_)
+
+
+def _divide(x: Any, y: Any) -> Any:
+    if x.dtype.kind == "f":
+        return x / y
+    return np.where(y == 0, ~x.dtype.type(0), (x - np.fmod(x, y)) // y)
+
+
+def _remainder(x: Any, y: Any) -> Any:
+    return np.fmod(x, y) if x.dtype.kind == "f" else np.where(y == 0, x, np.fmod(x, y))
+
+
 def _power(x: Any, y: Any) -> Any:
     """NumPy takes a square root for the exponent 0.5, which differs at -0.0 and -inf."""
+    if x.dtype.kind != "f":
+        raise Unsupported("it raises integers to a power")
     return np.power(np.where((y == 0.5) & ((x == 0) | np.isinf(x)), np.abs(x), x), y)
+
+
+def _in_total_order(direction: str) -> Callable[[Any, Any], Any]:
+    def key(x: Any) -> Any:
+        if x.dtype.kind != "f":
+            return x
+        bits = x.view(signed(x.dtype))
+        return np.where(bits < 0, bits ^ type_bounds(bits.dtype)[1], bits)
+
+    return lambda x, y: getattr(operator, direction)(key(x), key(y))
 
 
 def _round_away(x: Any) -> Any:
@@ -73,22 +82,24 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
-    "divide": lambda a, b: a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b,
-    "remainder": np.fmod,
+    "divide": _divide,
+    "remainder": _remainder,
     "power": _power,
     "negate": np.negative,
     "abs": np.abs,
     "copysign": np.copysign,
-    "maximum": _extreme(np.maximum, operator.and_),
-    "minimum": _extreme(np.minimum, operator.or_),
-    "eq": operator.eq,
-    "ne": operator.ne,
-    "lt": operator.lt,
-    "le": operator.le,
+    "sign": lambda x: np.where(x == 0, x, np.sign(x)),
+    "is_finite": np.isfinite,
+    "maximum": _maximum,
+    "minimum": _minimum,
+    "clamp": lambda low, x, high: _minimum(_maximum(low, x), high),
+    **{direction: getattr(operator, direction) for direction in COMPARISONS},
+    **{f"total_{direction}": _in_total_order(direction) for direction in COMPARISONS},
     "select": np.where,
     "and": operator.and_,
     "or": operator.or_,
     "xor": operator.xor,
+    "not": np.invert,
     "popcnt": lambda x: np.bitwise_count(x.view(unsigned(x.dtype))),
     "count_leading_zeros": _leading_zeros,
     "shift_left": operator.lshift,
@@ -99,11 +110,14 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "round_nearest_afz": _round_away,
     "round_nearest_even": np.rint,
     "sqrt": np.sqrt,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
     "cbrt": np.cbrt,
     "sine": np.sin,
     "cosine": np.cos,
+    "tan": np.tan,
     "atan2": np.arctan2,
     "tanh": np.tanh,
+    "logistic": lambda x: 1 / (1 + np.exp(-x)),
     "exponential": np.exp,
     "exponential_minus_one": np.expm1,
     "log": np.log,
@@ -111,8 +125,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def fold(name: str, dtype: DType, *values: Any) -> Any:
-    """A primitive operation on NumPy scalars or arrays."""
+def compute(name: str, dtype: DType, *values: Any) -> Any:
+    """One of the `ELEMENTWISE` operations, or ``copysign``, on NumPy scalars or arrays."""
     if name == "convert":
         result = _convert(values[0], dtype)
     elif name == "bitcast_convert":
@@ -122,30 +136,21 @@ def fold(name: str, dtype: DType, *values: Any) -> Any:
     return np.asarray(result).astype(dtype, copy=False)[()]
 
 
-def bounds_of(node: Node) -> tuple[int, int]:
-    """The least and the greatest value that an integer node may have."""
-    return node.bounds or type_bounds(node.dtype)
+class Numbers:
+    """A `Domain` whose elements are NumPy scalars, or arrays to work on many at once."""
 
+    def constant(self, value: np.generic) -> Any:
+        """The value itself."""
+        return value
 
-_MONOTONE: dict[str, Callable[[int, int], int]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "maximum": max,
-    "minimum": min,
-}
+    def known(self, element: Any) -> Any:
+        """The element itself."""
+        return element
 
+    def apply(self, name: str, dtype: DType, *operands: Any) -> Any:
+        """See `compute`."""
+        return compute(name, dtype, *operands)
 
-def result_bounds(name: str, dtype: DType, operands: tuple[Node, ...]) -> tuple[int, int] | None:
-    """The range of an integer result, if it is known not to wrap around."""
-    if name in _MONOTONE:
-        left, right = map(bounds_of, operands)
-        corners = [_MONOTONE[name](a, b) for a in left for b in right]
-    elif name == "select":
-        corners = [*bounds_of(operands[1]), *bounds_of(operands[2])]
-    elif name == "convert" and operands[0].dtype.kind != "f":
-        corners = list(bounds_of(operands[0]))
-    else:
-        return None
-    low, high = type_bounds(dtype)
-    return (min(corners), max(corners)) if low <= min(corners) and max(corners) <= high else None
+    def pick(self, index: Any, candidates: Sequence[Any]) -> Any:
+        """The candidate at the index."""
+        return candidates[index]
