@@ -101,8 +101,8 @@ class _Compilation:
         if may_leave and generated.gains_from_threads and _cores() > 1 and self._has_plugin():
             return saved.noted(reason="the program is large enough to gain from threads")
         why = "it was asked for" if forced else "it can run every step on the calling thread"
-        if any(_runtime.cpu_has(feature) is False for feature in generated.plan.features):
-            why += f"; this CPU is below {notes.target}, so it runs a second plan"
+        if notes.target and not targets.runs_here(notes.target):
+            why += f"; this CPU cannot run {notes.target} code, so it runs a second plan"
             saved, generated = packing.with_plan(saved, generated.plan), generate(target=None)
         reason = f"{why}\ngenerator: {generated.generator}; {generated.explanation}"
         return packing.with_plan(saved, generated.plan).noted(reason=reason, brief=generated.brief)

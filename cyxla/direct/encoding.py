@@ -1,6 +1,7 @@
 """Writes a plan as the bytes that libcyxla checks and loads; see `docs/file-format.md`."""
 
 import enum
+import platform
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -168,7 +169,9 @@ def encode(plan: p.Plan, signature: Signature) -> bytes:
             raise Unsupported("a step writes to an input or a constant")
         for part in (*instruction.reads, *instruction.writes):
             slices += [first[part.space] + part.index, part.offset, part.size]
-    untestable = any(_runtime.cpu_has(feature) is None for feature in plan.features)
+    untestable = plan.code.architecture == platform.machine() and any(
+        _runtime.cpu_has(feature) is None for feature in plan.features
+    )
     return b"".join(
         [
             words(PLAN_VERSION),

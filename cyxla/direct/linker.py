@@ -86,6 +86,8 @@ class _Linker:
             raise Unsupported(f"the code refers to {symbol.name!r}, which is in no loaded section")
         if symbol.name in self.symbols:
             return 0, self.symbols[symbol.name]
+        if symbol.name.startswith("llvm."):  # a foreign target's loader would be the first to tell
+            raise Unsupported(f"the code uses {symbol.name}, which is newer than llvmlite's LLVM")
         return self.imports.setdefault(symbol.name, len(self.imports) + 1), 0
 
     def _stub(self, base: int, offset: int) -> int:

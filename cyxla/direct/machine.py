@@ -1,12 +1,10 @@
 """Compiles LLVM IR to a relocatable object for this CPU or for a baseline."""
 
 import functools
-import platform
 import threading
 from dataclasses import dataclass
 from typing import Any
 
-from cyxla import _runtime
 from cyxla.direct import targets
 from cyxla.errors import Unsupported
 
@@ -42,9 +40,6 @@ class Machine:
         """The object file for a module. No passes run over the IR; `level` is the back end's."""
         llvm = _llvm()
         with _LLVM_LOCK:
-            module = llvm.parse_assembly(text, llvm.create_context())
-            module.triple = self.triple
-            module.verify()
             machine = llvm.Target.from_triple(self.triple).create_target_machine(
                 cpu=self.cpu,
                 features=self.feature_text,
@@ -52,6 +47,9 @@ class Machine:
                 reloc="pic",
                 codemodel="small",
             )
+            module = llvm.parse_assembly(text, llvm.create_context())
+            module.triple, module.data_layout = self.triple, str(machine.target_data)
+            module.verify()
             return bytes(machine.emit_object(module))
 
 
@@ -59,8 +57,8 @@ class Machine:
 def _llvm() -> Any:
     from llvmlite import binding  # takes a while, and most refusals come before it is needed
 
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
     return binding
 
 
@@ -70,11 +68,11 @@ def find_machine(target: str | None) -> Machine:
 
     Code for this CPU keeps to the newest baseline that it has, so a file runs on its peers too.
     """
-    if platform.machine() not in _ARCHITECTURES:
-        raise Unsupported(f"it has no instructions for {platform.machine()}")
-    triple, cpu = _ARCHITECTURES[platform.machine()]
+    if (architecture := targets.architecture(target)) not in _ARCHITECTURES:
+        raise Unsupported(f"it has no instructions for {architecture}")
+    triple, cpu = _ARCHITECTURES[architecture]
     if target is not None:
         return Machine(triple, cpu, targets.baseline_features(target), "generic")
-    oldest, *newer = map(targets.baseline_features, targets.BASELINES[platform.machine()])
-    usable = [oldest, *(features for features in newer if all(map(_runtime.cpu_has, features)))]
-    return Machine(triple, cpu, usable[-1], _llvm().get_host_cpu_name())
+    oldest, *newer = targets.BASELINES[architecture]
+    newest = [oldest, *filter(targets.runs_here, newer)][-1]
+    return Machine(triple, cpu, targets.baseline_features(newest), _llvm().get_host_cpu_name())

@@ -3,6 +3,7 @@
 import platform
 from collections.abc import Iterable
 
+from cyxla import _runtime
 from cyxla.errors import ArgumentError
 
 _V1 = ("64bit", "cmov", "cx8", "fxsr", "mmx", "sse", "sse2")
@@ -28,21 +29,31 @@ _NEVER_EMITTED = frozenset(
 
 
 def check(target: str | None) -> str | None:
-    """A baseline of this architecture, or None for the host."""
-    known = BASELINES.get(platform.machine(), {})
+    """A baseline that this machine can compile for, or None for the host."""
+    known = [*BASELINES.get(platform.machine(), {}) | BASELINES["aarch64"]]
     if target in (None, "native"):
         return None
     if target not in known:
         raise ArgumentError(
-            f"target={target!r} is no baseline for {platform.machine()}. Choose one of "
-            f"{', '.join(known)}, or leave it out for this machine's CPU."
+            f"target={target!r} is no baseline that {platform.machine()} can compile for. Choose "
+            f"one of {', '.join(known)}, or leave it out for this machine's CPU."
         )
     return target
 
 
+def architecture(target: str | None) -> str:
+    """The architecture of a baseline, or the host's."""
+    return next((name for name in BASELINES if target in BASELINES[name]), platform.machine())
+
+
 def baseline_features(target: str) -> tuple[str, ...]:
     """The features of a baseline that `check` has accepted."""
-    return tuple(sorted(BASELINES[platform.machine()][target]))
+    return tuple(sorted(BASELINES[architecture(target)][target]))
+
+
+def runs_here(target: str) -> bool:
+    """Whether this CPU has all of a baseline."""
+    return all(map(_runtime.cpu_has, baseline_features(target)))
 
 
 def required(cpu: str, enabled: Iterable[str]) -> tuple[str, ...]:

@@ -118,7 +118,8 @@ def compile_for_cpu(
 ) -> CpuExecutable:
     """Goes to the backend itself: an executable from JAX's persistent cache has no objects."""
     client, options = _cpu_client(), xla_client.CompileOptions()
-    options.env_option_overrides = _CPU_OPTIONS + ([("xla_dump_to", dump_to)] if dump_to else [])
+    dumping = [("xla_dump_to", dump_to), ("xla_dump_emitter_re", "llvm")] if dump_to else []
+    options.env_option_overrides = _CPU_OPTIONS + dumping
     try:
         with ir_context() as context:
             module = deserialize(artifact, context)

@@ -5,7 +5,7 @@ import platform
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
-from building import NATIVE, ROOT, XLA_ABI, run
+from emulation import run_on_aarch64
 
 import cyxla as cx
 from cyxla.direct import encoding
@@ -78,16 +78,9 @@ def test_linked_code_runs(model):
 
 @pytest.mark.system_tools
 def test_aarch64_code_runs_under_qemu(tmp_path):
-    library = ROOT / "subprojects/libcyxla"
-    run(
-        *("aarch64-linux-gnu-gcc", "-std=c11", "-O1", "-Wall", "-Werror", '-DCYXLA_VERSION="0"'),
-        *(f"-I{folder}" for folder in (library / "include", library / "src", XLA_ABI)),
-        *(NATIVE / "run_file.c", *library.glob("src/**/*.c"), "-lm", "-o", tmp_path / "run_file"),
-    )
     for model in MODELS:
         (tmp_path / "f.cyxla").write_bytes(format.encode(linked("aarch64", model)))
-        command = "qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "run_file", "f.cyxla", 5, 1
-        assert float(run(*command, cwd=tmp_path).stdout) == 125.1
+        assert run_on_aarch64(tmp_path / "f.cyxla", [[5, 1]]) == [125.1]
 
 
 @pytest.mark.parametrize(
@@ -95,6 +88,7 @@ def test_aarch64_code_runs_under_qemu(tmp_path):
     [
         (MODELS[1], "@counter = global i64 1", "writable"),
         (("static", "small"), FIRST, "unknown x86_64 relocation"),
+        (MODELS[1], SECOND.replace("@pow", "@llvm.future"), "newer than llvmlite"),
     ],
 )
 def test_what_it_does_not_know_is_refused(model, source, message):

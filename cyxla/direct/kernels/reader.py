@@ -1,5 +1,6 @@
 """Reads a serialized jaxlib CPU executable as a plan."""
 
+import platform
 from typing import NamedTuple
 
 from cyxla.direct import targets
@@ -7,7 +8,7 @@ from cyxla.direct.kernels.memory import ALIGNMENT, Memory, Module
 from cyxla.direct.kernels.thunks import Translator
 from cyxla.direct.kernels.wire import Message, malformed, read_varint
 from cyxla.direct.linker import link
-from cyxla.direct.plan import Plan
+from cyxla.direct.plan import Code, Plan
 from cyxla.signature import Signature
 
 
@@ -19,9 +20,10 @@ class Reading(NamedTuple):
 
 
 class Objects(NamedTuple):
-    """Object files, and the CPU features that their code needs."""
+    """Object files, and the CPU that their code needs."""
 
     files: list[bytes]
+    architecture: str
     features: tuple[str, ...]
 
 
@@ -31,7 +33,7 @@ def _own_objects(result: Message) -> Objects:
         raise malformed("it names no CPU")
     enabled = [name[1:] for name in machine.text(3).split(",") if name.startswith("+")]
     files = [bytes(file.blob(1)) for file in result.messages(8)]
-    return Objects(files, targets.required(machine.text(2), enabled))
+    return Objects(files, platform.machine(), targets.required(machine.text(2), enabled))
 
 
 def _read(
@@ -43,9 +45,9 @@ def _read(
     module = Module(result.message(1, 1))
     memory = Memory(module, result.message(2), signature)
     steps = Translator(memory, comparator_returns=comparator_returns).sequence(result.message(6))
-    files, features = objects or _own_objects(result)
+    files, architecture, features = objects or _own_objects(result)
     plan = Plan(
-        code=link(files),
+        code=link(files) if files else Code(architecture),
         steps=steps,
         features=features,
         constants=bytes(memory.constants),

@@ -1,0 +1,121 @@
+"""Real programs, compiled for armv8-a and run by a libcyxla for aarch64 under an emulator.
+
+CYXLA_TEST_ALL_CASES=1 takes every conformance case that needs no LAPACK, in a few minutes.
+"""
+
+import os
+
+import jax.numpy as jnp
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+from agreement import assert_agrees, reference
+from conformance_cases import CASES, UNIT
+from emulation import run_on_aarch64
+from long_kinds import KINDS
+
+import cyxla as cx
+from cyxla.direct.encoding import requirements
+from cyxla.direct.kernels import generator as kernels
+
+emulated = pytest.mark.system_tools
+
+BOTH = """erf arctan2 edge_rounding edge_extremes edge_functions edge_to_integer edge_sort
+integer_division integer_shifts dtype_bool dtype_uint64 scatter_add switch scan while_loop"""
+ONLY_KERNELS = """dtype_float16 dtype_bfloat16 dtype_complex64 sort_by_two_keys fori_dynamic
+products_float64 complex_einsum repeated_results"""
+#: Arm narrows a double to 16 bits with one rounding, and x86-64 code with two.
+ROUNDED_ONCE = {"to_float16", "to_bfloat16", "half_arithmetic"}
+ALL_CASES = bool(os.environ.get("CYXLA_TEST_ALL_CASES"))
+GENERATORS = ["unrolled", "kernels"]
+if ALL_CASES:
+    CHOSEN = [(name, way) for name in CASES if name not in ROUNDED_ONCE for way in GENERATORS]
+else:
+    CHOSEN = [(name, way) for name in BOTH.split() for way in GENERATORS]
+    CHOSEN += [(name, "kernels") for name in ONLY_KERNELS.split()]
+
+
+@pytest.fixture
+def on_arm(tmp_path):
+    def compile_and_run(function, *args, **options):
+        program = cx.lower(function, args)
+        executable, _ = cx.compile_program(program, target="armv8-a", disk_cache=False, **options)
+        if ALL_CASES and executable._saved.needed_targets:
+            pytest.skip("it needs LAPACK")
+        executable.save(tmp_path / "f.cyxla")
+        return run_on_aarch64(tmp_path / "f.cyxla", args)
+
+    return compile_and_run
+
+
+@emulated
+@pytest.mark.parametrize(("name", "generator"), CHOSEN)
+def test_agrees_with_jax(name, generator, on_arm):
+    function, args, needs_plugin = CASES[name]
+    try:
+        results = on_arm(function, *args, generator=generator)
+    except cx.Unsupported as refusal:
+        if not ALL_CASES or (generator == "kernels" and not needs_plugin):
+            raise
+        pytest.skip(str(refusal))
+    assert_agrees(results, reference(function, *args))
+
+
+@emulated
+@pytest.mark.parametrize(
+    "name", KINDS if ALL_CASES else ["batched_jacobian", "stencil", "scan_gradient"]
+)
+def test_vector_lanes_and_loops(name, on_arm):
+    function, *args = KINDS[name](37)
+    assert_agrees(on_arm(function, *args, generator="unrolled"), reference(function, *args))
+
+
+@emulated
+@pytest.mark.parametrize(
+    ("generator", "dtype"), [("unrolled", np.float32), ("unrolled", float), ("kernels", float)]
+)
+def test_vector_math_over_a_wide_range(generator, dtype, on_arm):
+    def function(x):
+        return jnp.sin(x), jnp.tanh(x), jnp.log(x), jnp.exp(-x), x**-0.3 * x**0.3
+
+    x = np.geomspace(1e-30, 1e30, 301).astype(dtype)
+    assert_agrees(on_arm(function, x, generator=generator), reference(function, x))
+
+
+@emulated
+def test_a_double_narrows_with_one_rounding(on_arm):
+    (x,) = CASES["to_float16"].args
+    with np.errstate(over="ignore"):
+        expected = x.astype(np.float16)
+    np.testing.assert_array_equal(on_arm(lambda x: x.astype(np.float16), x)[0], expected)
+
+
+@emulated
+def test_subnormals_are_zero_in_xlas_kernels(on_arm):
+    assert on_arm(lambda x: x * 1e300, np.array([1e-310]), generator="kernels")[0] == 0
+
+
+@emulated
+def test_kernels_in_the_code_model_of_jaxlib_for_arm(on_arm, monkeypatch):
+    """There every address is absolute, and is put into four moves at load."""
+    create = llvm.Target.create_target_machine
+    model = {"reloc": "static", "codemodel": "large"}
+    monkeypatch.setattr(llvm.Target, "create_target_machine", lambda t, **o: create(t, **o | model))
+
+    def function(x):
+        return jnp.sort(jnp.sin(1e9 * x) + jnp.cbrt(x)), jnp.arange(64) * x[0]
+
+    plan = kernels.generate(cx.lower(function, [UNIT]), target="armv8-a").plan
+    assert {fix_up.kind for fix_up in plan.code.fix_ups} >= {1, 2, 3, 4}
+    assert_agrees(on_arm(function, UNIT, generator="kernels"), reference(function, UNIT))
+
+
+@pytest.mark.parametrize("generator", GENERATORS)
+@pytest.mark.parametrize("function", [jnp.sin, lambda x: x], ids=["code", "no code"])
+def test_what_is_compiled_for_arm_also_runs_here(function, generator):
+    compiled = cx.compile(function, UNIT, target="armv8-a", generator=generator)
+    assert requirements(compiled.executable._saved.plans[0])[1:] == (
+        "aarch64",
+        ["fp-armv8", "neon"],
+    )
+    assert_agrees([compiled(UNIT)], reference(function, UNIT))
