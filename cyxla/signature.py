@@ -8,6 +8,10 @@ import numpy as np
 
 from cyxla.errors import NotFound
 
+# libcyxla's limits on an array; the second is also that on a plan's scratch memory.
+MOST_AXES = 64
+MOST_BYTES = 1 << 40
+
 
 class ElementType(NamedTuple):
     """One dtype under each of its names and numbers."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from cyxla import _runtime
 from cyxla.direct import plan as p
 from cyxla.errors import Unsupported
-from cyxla.signature import Signature
+from cyxla.signature import MOST_BYTES, Signature
 from cyxla.storage.words import Reader, blob, counted, words
 
 PLAN_VERSION = 1
@@ -161,11 +161,13 @@ class _Flattener:
 def encode(plan: p.Plan, signature: Signature) -> bytes:
     """The bytes of a plan for a program with this signature."""
     flat = _Flattener(plan)
+    if flat.scratch_size > MOST_BYTES:
+        raise Unsupported("it needs more than 1 TiB of scratch memory")
     inputs, arrays = len(signature.inputs), len(signature.inputs) + len(signature.outputs)
     first = dict(zip(p.Space, (0, inputs, arrays, arrays + 1), strict=True))
     slices = []
     for instruction in flat.instructions:
-        if any(part.space in (p.Space.INPUT, p.Space.CONSTANT) for part in instruction.writes):
+        if any(part.is_read_only for part in instruction.writes):
             raise Unsupported("a step writes to an input or a constant")
         for part in (*instruction.reads, *instruction.writes):
             slices += [first[part.space] + part.index, part.offset, part.size]

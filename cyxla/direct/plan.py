@@ -27,6 +27,11 @@ class Slice:
     offset: int
     size: int
 
+    @property
+    def is_read_only(self) -> bool:
+        """Whether no step may write to it."""
+        return self.space in (Space.INPUT, Space.CONSTANT)
+
 
 class FixUp(NamedTuple):
     """An absolute address that is written into the code as it is loaded."""

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from cyxla import _callbacks
 from cyxla.errors import LoweringError
 from cyxla.plugins import handlers
-from cyxla.program.module import operations, target_of
+from cyxla.program.module import operations, target_of, unescape
 from cyxla.signature import BY_XLA, numpy_dtype
 
 TARGET = "cyxla_host_callback"
@@ -77,18 +77,9 @@ def _dispatch(number: int, arguments: list[_Buffer], results: list[_Buffer]) -> 
 _HANDLER = _callbacks.install(_dispatch)
 
 
-def _unescape(text: str) -> str:
-    raw = re.sub(
-        rb"\\(\\|[0-9A-F]{2})",
-        lambda match: b"\\" if match[1] == b"\\" else bytes.fromhex(match[1].decode()),
-        text.encode(),
-    )
-    return raw.decode(errors="replace")
-
-
 def _place(operation: Any) -> str:
     """The line that made a callback; for one inside a library, also the user's line above it."""
-    frames = [(_unescape(file), line) for file, line in _FRAME.findall(str(operation.location))]
+    frames = [(unescape(file), line) for file, line in _FRAME.findall(str(operation.location))]
     frames = [frame for frame in frames if not frame[0].startswith(str(Path(__file__).parents[1]))]
     own = [frame for frame in frames if "-packages" not in frame[0]]
     shown = dict.fromkeys(frames[:1] + own[:1])

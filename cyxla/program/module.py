@@ -1,6 +1,7 @@
 """Reading and walking MLIR modules."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -34,3 +35,13 @@ def target_of(operation: Any) -> str | None:
     if operation.name != "stablehlo.custom_call":
         return None
     return str(operation.attributes["call_target_name"].value)
+
+
+def unescape(text: str) -> str:
+    """The inside of a string as MLIR prints it. Bytes that are no UTF-8 become U+FFFD."""
+    raw = re.sub(
+        rb"\\(\\|[0-9A-Fa-f]{2})",
+        lambda match: b"\\" if match[1] == b"\\" else bytes.fromhex(match[1].decode()),
+        text.encode(),
+    )
+    return raw.decode(errors="replace")

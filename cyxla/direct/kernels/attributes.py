@@ -1,5 +1,8 @@
 """A custom call's attributes, from the MLIR text that XLA keeps them in."""
 
+import functools
+import math
+import re
 from typing import Any
 
 import numpy as np
@@ -7,7 +10,8 @@ from jaxlib.mlir import ir
 
 from cyxla.direct.plan import Attributes, Numbers
 from cyxla.errors import Unsupported
-from cyxla.signature import BY_MLIR, ElementType, numpy_dtype
+from cyxla.program.module import unescape
+from cyxla.signature import BY_MLIR, MOST_AXES, ElementType, numpy_dtype
 
 _DENSE_ARRAYS = {
     ir.DenseI8ArrayAttr: "i8",
@@ -17,6 +21,29 @@ _DENSE_ARRAYS = {
     ir.DenseF32ArrayAttr: "f32",
     ir.DenseF64ArrayAttr: "f64",
 }
+_DEEPEST = 40  # beyond libcyxla's limit, and far within what MLIR's recursion can take
+_MOST_ELEMENTS = (
+    1 << 22
+)  # in one executable: a few characters can stand for any number of equal ones
+# All that the attributes which a plan can hold are written with.
+_TOKEN = re.compile(
+    r"""(?P<open>[{\[<]) | (?P<close>[}\]>]) | [-+=:,.\s] | "(?:[^"\\]++|\\.)*+"(?P<names>\s*=)?
+    | [A-Za-z_][\w$.]{0,999}+(?=\s*=) | 0x[0-9A-F]{1,16}(?![0-9A-F])x? | \d{1,40}(?!\d)[xeE]?
+    | (?:dense|array|tensor|true|false|u?i(?:8|16|32|64)|i1|bf16|f(?:16|32|64))\b""",
+    re.VERBOSE | re.ASCII,
+)
+
+
+def _screen(text: str) -> None:
+    """MLIR's parser has no limit on its depth, its time or its memory, so it gets no surprises."""
+    at = depth = 0
+    while at < len(text):
+        token = _TOKEN.match(text, at)
+        if not token or (token["names"] and "\ufffd" in unescape(token[0])):  # it would abort
+            raise Unsupported(f"a custom call has an attribute with {text[at : at + 40]!r}")
+        at, depth = token.end(), depth + bool(token["open"]) - bool(token["close"])
+        if not 0 <= depth <= _DEEPEST:
+            raise Unsupported("a custom call's attributes nest too deeply, or not properly")
 
 
 def _element(mlir_type: object) -> ElementType:
@@ -29,33 +56,47 @@ def _numbers(element: ElementType, values: Any, *, is_array: bool) -> Numbers:
     return Numbers(element, np.asarray(values).astype(numpy_dtype(element)).tobytes(), is_array)
 
 
-def _convert(attribute: Any) -> Numbers | bytes | Attributes:
-    if isinstance(attribute, ir.DictAttr):
-        return {named.name: _convert(named.attr) for named in attribute}
-    if isinstance(attribute, ir.StringAttr):
-        return bytes(attribute.value_bytes)
-    if isinstance(attribute, ir.BoolAttr):
-        return _numbers(BY_MLIR["i1"], attribute.value, is_array=False)
-    if isinstance(attribute, ir.IntegerAttr | ir.FloatAttr):
-        return _numbers(_element(attribute.type), attribute.value, is_array=False)
-    if type(attribute) in _DENSE_ARRAYS:
-        return _numbers(BY_MLIR[_DENSE_ARRAYS[type(attribute)]], list(attribute), is_array=True)
-    if isinstance(attribute, ir.DenseIntElementsAttr | ir.DenseFPElementsAttr):
-        element = _element(attribute.type.element_type)
-        if element.name not in ("bool", "bfloat16"):  # these two offer no buffer
-            return _numbers(element, attribute, is_array=True)
-    raise Unsupported(f"a custom call has the attribute {str(attribute)[:80]}")
+class Parser:
+    """Parses the attributes of one executable."""
 
+    def __init__(self) -> None:
+        self._elements = 0
 
-def parse(text: str) -> Attributes:
-    """From an MLIR dictionary such as `{uplo = 76 : ui8}`, or from no text."""
-    if not text:
-        return {}
-    with ir.Context():
+    @functools.cached_property
+    def _context(self) -> Any:
+        return ir.Context()
+
+    def parse(self, text: str) -> Attributes:
+        """From an MLIR dictionary such as `{uplo = 76 : ui8}`, or from no text."""
+        if not text:
+            return {}
+        _screen(text)
         try:
-            attributes = _convert(ir.Attribute.parse(text))
+            attributes = self._convert(ir.Attribute.parse(text, self._context))
         except ir.MLIRError:
             attributes = b""
-    if isinstance(attributes, Numbers | bytes):
-        raise Unsupported("a custom call's attributes are no MLIR dictionary")
-    return attributes
+        if isinstance(attributes, Numbers | bytes):
+            raise Unsupported("a custom call's attributes are no MLIR dictionary")
+        return attributes
+
+    def _convert(self, attribute: Any) -> Numbers | bytes | Attributes:
+        if isinstance(attribute, ir.DictAttr):
+            return {named.name: self._convert(named.attr) for named in attribute}
+        if isinstance(attribute, ir.StringAttr):
+            return bytes(attribute.value_bytes)
+        if isinstance(attribute, ir.BoolAttr):
+            return _numbers(BY_MLIR["i1"], attribute.value, is_array=False)
+        if isinstance(attribute, ir.IntegerAttr | ir.FloatAttr):
+            return _numbers(_element(attribute.type), attribute.value, is_array=False)
+        if type(attribute) in _DENSE_ARRAYS:
+            return _numbers(BY_MLIR[_DENSE_ARRAYS[type(attribute)]], list(attribute), is_array=True)
+        if isinstance(attribute, ir.DenseIntElementsAttr | ir.DenseFPElementsAttr):
+            element, shape = _element(attribute.type.element_type), attribute.type.shape
+            self._elements += math.prod(filter(None, shape[:MOST_AXES]))
+            if self._elements > _MOST_ELEMENTS or len(shape) > MOST_AXES:
+                raise Unsupported(
+                    f"its custom calls have over {_MOST_ELEMENTS} numbers as attributes"
+                )
+            if element.name not in ("bool", "bfloat16"):  # these two offer no buffer
+                return _numbers(element, attribute, is_array=True)
+        raise Unsupported(f"a custom call has the attribute {str(attribute)[:80]}")

@@ -1,5 +1,8 @@
 """Maps the allocations of an XLA executable to a plan's inputs, outputs, scratch and constants."""
 
+import functools
+from collections.abc import Sequence
+
 from cyxla.direct.kernels.shapes import TUPLE, Shape, literal_bytes
 from cyxla.direct.kernels.wire import Message, malformed
 from cyxla.direct.plan import Slice, Space
@@ -7,6 +10,9 @@ from cyxla.errors import Unsupported
 from cyxla.signature import BY_NAME, Signature, Spec
 
 ALIGNMENT = 64
+_LONGEST_CHAIN = 100  # of instructions that pass a result on; a handful is usual
+
+_Origin = tuple[int, tuple[int, ...]]  # an instruction, and an index into its tuples
 
 
 class Module:
@@ -15,6 +21,7 @@ class Module:
     def __init__(self, message: Message) -> None:
         self.instructions: dict[int, Message] = {}
         self.roots: dict[int, int] = {}
+        self._operands = functools.cache(lambda at: self.instructions[at].integers(36))
         for computation in message.messages(3):
             self.roots[computation.integer(5)] = computation.integer(6)
             for instruction in computation.messages(2):
@@ -22,10 +29,9 @@ class Module:
         self.root = self.roots[message.integer(6)]
         self.parameter_shapes = message.message(4).messages(1)
 
-    def step_back(self, at: int, index: tuple[int, ...]) -> tuple[int, tuple[int, ...]]:
+    def step_back(self, at: int, index: tuple[int, ...]) -> _Origin:
         """From an instruction that only passes a value on, to where it got the value."""
-        instruction = self.instructions[at]
-        operands = instruction.integers(36)
+        instruction, operands = self.instructions[at], self._operands(at)
         match instruction.text(2):
             case "tuple":
                 return operands[index[0]], index[1:]
@@ -38,12 +44,14 @@ class Module:
         raise Unsupported(f"a result comes through a {instruction.text(2)} instruction")
 
 
-def _check_array(spec: Spec, message: Message) -> None:
-    shape = Shape.read(message)
-    if (shape.dimensions, shape.xla_type) != (spec.shape, BY_NAME[spec.dtype.name].xla):
-        raise malformed(f"{spec.name!r} changed its shape")
-    if not shape.is_row_major:
-        raise Unsupported(f"{spec.name!r} is not row-major")
+def _check_arrays(specs: tuple[Spec, ...], shapes: Sequence[Message]) -> None:
+    if len(specs) != len(shapes):
+        raise malformed("it has another number of arguments or results")
+    for spec, shape in zip(specs, map(Shape.read, shapes), strict=True):
+        if (shape.dimensions, shape.xla_type) != (spec.shape, BY_NAME[spec.dtype.name].xla):
+            raise malformed(f"{spec.name!r} changed its shape")
+        if not shape.is_row_major:
+            raise Unsupported(f"{spec.name!r} is not row-major")
 
 
 class Memory:
@@ -53,14 +61,14 @@ class Memory:
         self.scratch_size = 0
         self.constants = bytearray()
         self._module = module
+        self._taken: set[int] = set()  # the constant instructions that have a place
         self._homes: dict[int, Slice] = {}
         self._allocations = {entry.integer(1): entry for entry in assignment.messages(3)}
-        self._origins: dict[int, tuple[int, tuple[int, ...]]] = {}
+        self._origins: dict[int, _Origin] = {}
         for buffer in assignment.messages(1):
             origin = buffer.message(3)
             self._origins[buffer.integer(1)] = origin.integer(4), origin.integers(3)
-        for spec, shape in zip(signature.inputs, module.parameter_shapes, strict=True):
-            _check_array(spec, shape)
+        _check_arrays(signature.inputs, module.parameter_shapes)
         self._inputs = signature.inputs
         self._place_results(signature.outputs)
 
@@ -73,13 +81,12 @@ class Memory:
         }
         root_shape = self._module.instructions[self._module.root].message(3)
         is_tuple = root_shape.integer(2) == TUPLE
-        shapes = root_shape.messages(4) if is_tuple else [root_shape]
-        for number, (spec, shape) in enumerate(zip(outputs, shapes, strict=True)):
-            _check_array(spec, shape)
+        _check_arrays(outputs, root_shape.messages(4) if is_tuple else [root_shape])
+        for number, spec in enumerate(outputs):
             if not spec.nbytes:
                 continue
-            origin: tuple[int, tuple[int, ...]] = self._module.root, (number,) if is_tuple else ()
-            for _ in self._module.instructions:  # bounded, should the module hold a cycle
+            origin: _Origin = self._module.root, (number,) if is_tuple else ()
+            for _ in range(_LONGEST_CHAIN):
                 if origin in places:
                     break
                 origin = self._module.step_back(*origin)
@@ -92,10 +99,11 @@ class Memory:
 
     def _constant(self, allocation: Message) -> bytes:
         for assigned in allocation.messages(9):
-            instruction = self._module.instructions[self._origins[assigned.integer(1)][0]]
-            if instruction.text(2) == "constant":
-                return literal_bytes(instruction.message(8))
-        raise malformed("a constant has no value")
+            at = self._origins[assigned.integer(1)][0]
+            if self._module.instructions[at].text(2) == "constant" and at not in self._taken:
+                self._taken.add(at)
+                return literal_bytes(self._module.instructions[at].message(8))
+        raise malformed("a constant has no value of its own")
 
     def _place(self, allocation: Message) -> Slice:
         """Tuple allocations get memory like any other: kernels write to them, and the flag can
@@ -112,8 +120,10 @@ class Memory:
             data = self._constant(allocation) if size else b""
             if len(data) != size:
                 raise malformed("a constant does not fill its allocation")
-            self.constants += data + bytes(-size % ALIGNMENT)
-            return Slice(Space.CONSTANT, 0, len(self.constants) - size - -size % ALIGNMENT, size)
+            start = len(self.constants)
+            self.constants += data
+            self.constants += bytes(-size % ALIGNMENT)
+            return Slice(Space.CONSTANT, 0, start, size)
         start = self.scratch_size
         self.scratch_size += size + -size % ALIGNMENT
         return Slice(Space.SCRATCH, 0, start, size)

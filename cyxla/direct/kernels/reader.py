@@ -1,6 +1,7 @@
 """Reads a serialized jaxlib CPU executable as a plan."""
 
 import platform
+import re
 from typing import NamedTuple
 
 from cyxla.direct import targets
@@ -8,8 +9,10 @@ from cyxla.direct.kernels.memory import ALIGNMENT, Memory, Module
 from cyxla.direct.kernels.thunks import Translator
 from cyxla.direct.kernels.wire import Message, malformed, read_varint
 from cyxla.direct.linker import link
-from cyxla.direct.plan import Code, Plan
+from cyxla.direct.plan import Plan
 from cyxla.signature import Signature
+
+_LLVM_NAME = re.compile(r"[\w.-]+", re.ASCII)
 
 
 class Reading(NamedTuple):
@@ -28,12 +31,12 @@ class Objects(NamedTuple):
 
 
 def _own_objects(result: Message) -> Objects:
-    machine = result.message(9)
-    if not machine.text(2):
-        raise malformed("it names no CPU")
-    enabled = [name[1:] for name in machine.text(3).split(",") if name.startswith("+")]
+    cpu, features = (result.message(9).text(number) for number in (2, 3))
+    enabled = [name[1:] for name in features.split(",") if name.startswith("+")]
+    if not all(map(_LLVM_NAME.fullmatch, [cpu, *enabled])):
+        raise malformed("it names no CPU, or a feature that is none")
     files = [bytes(file.blob(1)) for file in result.messages(8)]
-    return Objects(files, platform.machine(), targets.required(machine.text(2), enabled))
+    return Objects(files, platform.machine(), targets.required(cpu, enabled))
 
 
 def _read(
@@ -47,7 +50,7 @@ def _read(
     steps = Translator(memory, comparator_returns=comparator_returns).sequence(result.message(6))
     files, architecture, features = objects or _own_objects(result)
     plan = Plan(
-        code=link(files) if files else Code(architecture),
+        code=link(files, architecture),
         steps=steps,
         features=features,
         constants=bytes(memory.constants),
@@ -71,5 +74,5 @@ def read(
     """
     try:
         return _read(serialized, signature, comparator_returns, objects)
-    except (LookupError, ValueError, RecursionError) as error:
-        raise malformed(f"{type(error).__name__}: {error}") from error
+    except LookupError as error:  # parts refer to each other by number
+        raise malformed(f"a part is missing: {error}") from error

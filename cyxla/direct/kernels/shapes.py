@@ -3,11 +3,9 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
-from cyxla.direct.kernels.wire import Message, malformed
+from cyxla.direct.kernels.wire import Message, malformed, read_varints
 from cyxla.errors import Unsupported
-from cyxla.signature import BY_XLA, ElementType
+from cyxla.signature import BY_XLA, MOST_AXES, MOST_BYTES, ElementType
 
 TUPLE, TOKEN = 13, 17
 
@@ -34,6 +32,9 @@ class Shape:
             raise Unsupported("an array is tiled or has a dynamic length")
         if min(shape.dimensions, default=0) < 0:
             raise malformed("an array has a negative length")
+        lengths = shape.dimensions
+        if len(lengths) > MOST_AXES or math.prod(filter(None, lengths)) > MOST_BYTES:
+            raise Unsupported(f"an array inside it has over {MOST_AXES} axes, or over 1 TiB")
         return shape
 
     @property
@@ -69,5 +70,5 @@ def literal_bytes(literal: Message) -> bytes:
     element = Shape(literal.message(1).integer(2), (), ()).element
     if element.xla in _RAW_FIELDS:
         return b"".join(literal.blobs(_RAW_FIELDS[element.xla]))
-    values = np.array(literal.integers(_VARINT_FIELDS[element.xla]), np.int64)
-    return values.astype(f"<i{element.size}").tobytes()
+    values = read_varints(b"".join(literal.blobs(_VARINT_FIELDS[element.xla])))
+    return values.astype(f"<u{element.size}").tobytes()

@@ -11,6 +11,7 @@ from cyxla.direct.kernels.wire import Message, malformed
 from cyxla.errors import Unsupported
 
 _TYPED_FFI = 4
+_DEEPEST = 100  # steps are read, listed and encoded by recursion
 _NO_PRODUCT = ("bool", "float16", "bfloat16")
 
 
@@ -20,6 +21,8 @@ class Translator:
     def __init__(self, memory: Memory, *, comparator_returns: bool) -> None:
         self._memory = memory
         self._comparator_returns = comparator_returns
+        self._attributes = attributes.Parser()
+        self._depth = 0
         # By the number of the thunk's field in a ThunkProto.
         self._rules: dict[int, Callable[[Message], p.Steps]] = {
             3: lambda call: self.sequence(call.message(1)),
@@ -34,18 +37,23 @@ class Translator:
 
     def sequence(self, message: Message) -> p.Steps:
         """From a ThunkSequenceProto, in its order."""
+        if self._depth > _DEEPEST:
+            raise Unsupported(f"its loops, branches and calls nest more than {_DEEPEST} deep")
+        self._depth += 1
         steps: list[p.Step] = []
         for thunk in message.messages(1):
             number = next((number for number in thunk.fields if number in self._rules), None)
             if number is None:
                 raise Unsupported(f"the direct engine has no {thunk.text(1) or 'such'} step")
             steps += self._rules[number](thunk.message(number))
+        self._depth -= 1
         return tuple(steps)
 
     def _shaped(self, message: Message) -> tuple[p.Slice, Shape]:
         part, shape = self._memory.slice(message.message(2)), Shape.read(message.message(1))
-        if part.size != (0 if shape.xla_type == TOKEN else shape.size * shape.element.size):
-            raise malformed("an array does not fill its slice")
+        width = shape.element.size
+        if part.size != shape.size * width or part.offset % width:
+            raise malformed("an array does not fill its slice, or is not aligned")
         return part, shape
 
     def _kernel(self, thunk: Message) -> p.Steps:
@@ -57,14 +65,16 @@ class Translator:
         if ALIGNMENT % alignment or any(part.offset % alignment for part in reads + writes):
             raise Unsupported(f"a kernel needs arrays aligned to {alignment} bytes")
         # A kernel that holds a loop lists the arrays that the loop only carries among its results.
-        while any(part.space in (p.Space.INPUT, p.Space.CONSTANT) for part in writes):
-            reads, writes = (*reads, writes[0]), writes[1:]
+        carried = max((n for n, part in enumerate(writes, 1) if part.is_read_only), default=0)
+        reads, writes = reads + writes[:carried], writes[carried:]
         x, y, z = (thunk.message(2).integer(number) for number in (1, 2, 3))
         if min(x, y, z) < 1:
             raise malformed("a kernel has no workgroup")
         return (p.Kernel(thunk.text(1), reads, writes, (x, y, z)),)
 
     def _copy(self, thunk: Message) -> p.Steps:
+        if thunk.message(1, 1).integer(2) == TOKEN:
+            return ()
         source, old = self._shaped(thunk.message(1))
         destination, new = self._shaped(thunk.message(2))
         if (old.xla_type, old.dimensions) != (new.xla_type, new.dimensions):
@@ -94,7 +104,10 @@ class Translator:
         return (p.Branch(index, branches),)
 
     def _sort(self, thunk: Message) -> p.Steps:
-        arrays, shapes = zip(*map(self._shaped, thunk.messages(5)), strict=True)
+        shaped = list(map(self._shaped, thunk.messages(5)))
+        arrays, shapes = tuple(part for part, _ in shaped), [shape for _, shape in shaped]
+        if not shapes or not 0 <= thunk.integer(1) < len(shapes[0].dimensions):
+            raise malformed("a sort has no array, or no such axis")
         first, axis = shapes[0], thunk.integer(1)
         if any((s.dimensions, s.strides) != (first.dimensions, first.strides) for s in shapes):
             raise Unsupported("a sort's arrays differ in layout")
@@ -129,20 +142,26 @@ class Translator:
             for shape, (summed,) in ((a, left_sum), (b, right_sum))
         )
         batch, k = math.prod(a.dimensions[:rank]), a.dimensions[left_sum[0]]
+        if (a.size, b.size, c.size) != (batch * m * k, batch * k * n, batch * m * n):
+            raise malformed("a product's matrices do not fit each other")
         # A vector is the same memory either way.
         transposed = left_sum[0] == rank and m > 1, right_sum[0] != rank and n > 1
         dot = p.Dot(left, right, result, c.element, batch, m, n, k, *transposed)
         return (dot,) if result.size else ()
 
     def _operand(self, message: Message) -> p.Operand:
+        if message.message(1).integer(2) == TOKEN:
+            return p.Operand(p.Slice(p.Space.SCRATCH, 0, 0, 0), TOKEN, ())
         part, shape = self._shaped(message)
         return p.Operand(part, shape.xla_type, shape.dimensions)
 
     def _custom_call(self, thunk: Message) -> p.Steps:
         target = thunk.text(2)
+        if not target.isprintable():
+            raise malformed("a custom call's target is no name")
         if thunk.integer(1) != _TYPED_FFI:
             raise Unsupported(f"the custom call {target!r} is untyped")
         arguments, results = (
             tuple(map(self._operand, thunk.message(4).messages(number))) for number in (1, 2)
         )
-        return (p.CustomCall(target, arguments, results, attributes.parse(thunk.text(3))),)
+        return (p.CustomCall(target, arguments, results, self._attributes.parse(thunk.text(3))),)

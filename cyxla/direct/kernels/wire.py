@@ -1,5 +1,8 @@
 """Protocol buffers by field number. jaxlib ships no Python classes for these messages."""
 
+import numpy as np
+from numpy.typing import NDArray
+
 from cyxla.errors import Unsupported
 
 _VARINT, _LENGTH_FIRST = 0, 2
@@ -13,6 +16,8 @@ def malformed(what: str) -> Unsupported:
 
 def read_varint(data: memoryview, at: int) -> tuple[int, int]:
     """An unsigned number, and the place after it."""
+    if at < len(data) and data[at] < 128:
+        return data[at], at + 1
     value = 0
     for shift in range(0, 70, 7):
         if at >= len(data):
@@ -23,6 +28,20 @@ def read_varint(data: memoryview, at: int) -> tuple[int, int]:
         if byte < 128:
             return value % 2**64, at
     raise malformed("a number is cut short")
+
+
+def read_varints(data: bytes) -> NDArray[np.uint64]:
+    """A packed run of unsigned numbers, which may be millions long."""
+    raw = np.frombuffer(data, np.uint8)
+    ends = np.flatnonzero(raw < 128)
+    extra = np.diff(ends, prepend=-1) - 1  # the bytes that come before each number's last
+    if (data and data[-1] > 127) or extra.max(initial=0) > 9:
+        raise malformed("a number is cut short")
+    values = raw[ends].astype(np.uint64)
+    for back in range(1, extra.max(initial=0) + 1):
+        longer = extra >= back
+        values[longer] = values[longer] << np.uint64(7) | raw[ends[longer] - back] & 127
+    return values
 
 
 def field(number: int, data: bytes) -> bytes:
