@@ -1,8 +1,13 @@
+from typing import TypeVar
+
 from cyxla.executable import Executable
+
+_Result = TypeVar("_Result")
 
 class Watch:
     @property
     def error(self) -> BaseException | None: ...
+    def conclude(self, result: _Result) -> _Result: ...
 
 class Evaluator:
     def __init__(self, name: str, executable: Executable, parameters: list[bytes]) -> None: ...

@@ -26,6 +26,13 @@ cdef class Watch:
         if threading.current_thread() is threading.main_thread():  # no other sees signals
             self.next_poll = nanoseconds(CLOCK_MONOTONIC_COARSE) + POLL_NANOSECONDS
 
+    def conclude(self, result):
+        """Returns the solve's result; or raises the exception, which then holds it."""
+        if self.error is None:
+            return result
+        vars(self.error)["result"] = result
+        raise self.error
+
     cdef void fail(self, const char *name) noexcept with gil:
         if not self.stopped:
             reason = capi.cyxla_last_error().decode(errors="replace")

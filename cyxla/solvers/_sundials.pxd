@@ -20,7 +20,9 @@ cdef class Sundials:
 
     cdef int (*CVode)(void *memory, double to, void *y, double *at, int task) noexcept nogil
     cdef void *(*CVodeCreate)(int method, void *context) noexcept nogil
+    cdef int (*CVodeGetDky)(void *memory, double t, int order, void *y) noexcept nogil
     cdef int (*CVodeInit)(void *memory, void *rhs, double t, void *y) noexcept nogil
+    cdef int (*CVodeSStolerances)(void *memory, double rtol, double atol) noexcept nogil
     cdef int (*CVodeSVtolerances)(void *memory, double rtol, void *atol) noexcept nogil
     cdef void (*N_VConst)(double value, void *vector) noexcept nogil
     cdef void *(*N_VNew_Serial)(long size, void *context) noexcept nogil
@@ -41,3 +43,4 @@ cdef class Sundials:
     cdef of_three SUNContext_PushErrHandler
 
     cdef void *new_context(self) except NULL
+    cdef dict counts(self, void *memory)

@@ -26,7 +26,9 @@ cdef class Sundials:
         bind(&self.CVode, find("CVode"))
         bind(&self.CVodeCreate, find("CVodeCreate"))
         bind(&self.CVodeFree, find("CVodeFree"))
+        bind(&self.CVodeGetDky, find("CVodeGetDky"))
         bind(&self.CVodeInit, find("CVodeInit"))
+        bind(&self.CVodeSStolerances, find("CVodeSStolerances"))
         bind(&self.CVodeSVtolerances, find("CVodeSVtolerances"))
         bind(&self.CVodeSetJacFn, find("CVodeSetJacFn"))
         bind(&self.CVodeSetLinearSolver, find("CVodeSetLinearSolver"))
@@ -78,10 +80,10 @@ cdef class Sundials:
         self.SUNContext_Free(&context)
         return stored == 0.1
 
-    def counts(self, uintptr_t memory):
+    cdef dict counts(self, void *memory):
         cdef long count = 0
         counts = {}
         for name, getter in self.counters.items():
-            (<of_two><uintptr_t>getter)(<void *>memory, &count)
+            (<of_two><uintptr_t>getter)(memory, &count)
             counts[name] = count
         return counts

@@ -9,6 +9,7 @@ solver_extensions = {
   '_pointers': ['trampolines.c'],
   '_scip': ['scip_handler.c', 'tangents.c'],
   '_sundials': [],
+  '_vectors': [],
 }
 foreach name, sources : solver_extensions
   py.extension_module(
@@ -16,7 +17,7 @@ foreach name, sources : solver_extensions
     [name + '.pyx', sources],
     c_args: c_compiler.get_supported_arguments('-fno-plt'),
     cython_args: cython_args,
-    dependencies: [cyxla_dep, dependency('threads'), libm],
+    dependencies: [cyxla_dep, dependency('threads'), libm, numpy_dep],
     install: true,
     link_args: get_option('system_libcyxla') ? [] : ['-Wl,-rpath,$ORIGIN/../lib'],
     subdir: 'cyxla/solvers',

@@ -111,6 +111,11 @@ def gradient_of(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
     return gradient
 
 
+def structure_of(pattern: Any) -> bytes:
+    """A sparse matrix's rows and then its columns, as C ints."""
+    return np.concatenate([pattern.rows, pattern.cols]).astype(np.intc).tobytes()
+
+
 def build(
     name: str, function: Callable[..., Any], examples: list[Any], options: Mapping[str, Any]
 ) -> Executable:

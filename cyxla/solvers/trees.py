@@ -1,5 +1,6 @@
 """Pytrees as users write them, and the flat float64 vectors that solvers want."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -13,6 +14,7 @@ from cyxla.arguments import convert
 from cyxla.errors import ArgumentError
 from cyxla.program.shapes import leaf_names
 from cyxla.signature import Spec
+from cyxla.solvers._vectors import first_not_finite
 
 Vector: TypeAlias = NDArray[np.float64]
 FLOAT64 = np.dtype(np.float64)
@@ -33,7 +35,8 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
         array = np.asarray(value)
     except (TypeError, ValueError) as error:
         raise ArgumentError(f"{name} is no array: {error}") from None
-    if not (array.dtype.kind in "biufc" or jnp.issubdtype(array.dtype, jnp.number)):
+    kind = array.dtype.kind  # to NumPy a duration is an integer, of whatever unit
+    if not (kind in "biufc" or (kind != "m" and jnp.issubdtype(array.dtype, jnp.number))):
         raise ArgumentError(f"{name} must hold numbers, but is {value!r}.")
     return array
 
@@ -87,12 +90,18 @@ class Layout:
                 raise ArgumentError(f"{leaf_name} must be real numbers, but is {leaf.dtype}.")
         return cls._of(name, results)
 
+    @functools.cached_property
+    def _is_one_array(self) -> bool:
+        return jax.tree_util.treedef_is_leaf(self.structure) and len(self.leaves) == 1
+
     def flatten(self, tree: Any, name: str | None = None) -> Vector:
         """A new vector of a tree's values, which must be finite."""
-        parts = map(conform, self.leaves, split(name or self.name, self.structure, tree))
-        vector = np.concatenate([np.empty(0), *parts], axis=None)
-        if np.count_nonzero(finite := np.isfinite(vector)) < self.size:
-            at = int(finite.argmin())
+        if self._is_one_array:
+            vector = conform(self.leaves[0], tree).flatten()
+        else:
+            parts = map(conform, self.leaves, split(name or self.name, self.structure, tree))
+            vector = np.concatenate([np.empty(0), *parts], axis=None)
+        if (at := first_not_finite(vector)) is not None:
             raise ArgumentError(
                 f"{name or self.name} must be finite, but is {vector[at]} at {self.element(at)}."
             )
@@ -100,6 +109,8 @@ class Layout:
 
     def unflatten(self, vector: Any) -> Any:
         """The tree in the last axis of a NumPy or JAX array. Other axes lead every leaf."""
+        if self._is_one_array and len(self.leaves[0].shape) == 1:
+            return vector
         leaves, start = [], 0
         for spec in self.leaves:
             end = start + math.prod(spec.shape)

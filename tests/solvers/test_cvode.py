@@ -1,15 +1,19 @@
 import pickle
+import resource
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from building import compile_native
 from scipy.linalg import expm
 from solver_models import ctrl_c_after, failing, robertson, runs_while_the_gil_is_held
 
 import cyxla as cx
 from cyxla.solvers import cvode
+from cyxla.solvers.cvode.library import SEARCH
 
 TIGHT = {"rtol": 1e-10, "atol": 1e-12}
 
@@ -63,19 +67,59 @@ def test_each_entry_of_an_unsymmetric_jacobian_is_in_its_place(jacobian, bandwid
     assert solution.counts["convergence_failures"] == 0
 
 
-@pytest.mark.parametrize("times", [[2], [1, 1, 2, 2, 3, 3], [3, 2, -1], [0, 0]])
-def test_times_may_repeat_or_run_backwards(decay, times):
+@pytest.mark.parametrize(
+    "times",
+    [
+        [2],
+        [0, 0],
+        [1, 1, 2, 2, 3, 3],
+        [3, 2, -1],
+        [0.3, 0.1 + 0.2],
+        [0.3, 0.1 + 0.2, 1],
+        [0, 1 - 1e-16, 1],
+        [1.7e12, 1.7e12 + 1e-3, 1.7e12 + 1],
+        [1e16 + 8, 1e16],
+    ],
+)
+def test_times_may_repeat_crowd_or_run_backwards(decay, times):
     solution = decay.solve([1, 2], times, params=0.5, **TIGHT)
     expected = np.outer(np.exp(-0.5 * np.subtract(times, times[0])), [1, 2])
     np.testing.assert_allclose(solution.y, expected, rtol=1e-7)
 
 
-def test_rhs_is_not_called_beyond_the_last_time():
+def test_rhs_gets_the_true_time_far_from_zero():
+    ramp = cvode.Problem(lambda t, y: jnp.sqrt(1e6 + 1 - t), 0.0)
+    assert ramp.solve(0.0, [1e6, 1e6 + 1], **TIGHT).y[1] == pytest.approx(2 / 3)
+    assert "from the first time, 1000000" in ramp.solve(0.0, [1e6, 1e6 + 2], max_steps=999).message
+
+
+def test_a_cvode_that_runs_on_to_the_stop_time_as_6_6_does(tmp_path):
+    source, real = tmp_path / "hasty.c", SEARCH.in_wheels()[0]
+    source.write_text(f"""
+        #include <dlfcn.h>
+        int CVodeGetCurrentTime(void *, double *);
+        int CVode(void *memory, double to, void *y, double *at, int task) {{
+          __typeof__(&CVode) real = dlsym(dlopen("{real}", RTLD_NOW), "CVode");
+          int status = real(memory, to, y, at, task);
+          double now;
+          CVodeGetCurrentTime(memory, &now);
+          return status == 0 && now > 1 - 1e-12 ? real(memory, 1, y, at, task) : status;
+        }}
+    """)
+    linking = [real, f"-Wl,-rpath,{Path(real).parent}", "-ldl"]
+    hasty = compile_native(tmp_path / "hasty.so", source, "-shared", "-fPIC", *linking)
+    times = np.linspace(0, 1, 101)
+    solution = cvode.solve(lambda t, y: 1.0, 0.0, times, library=hasty)
+    np.testing.assert_allclose(solution.y, times, atol=1e-12)
+
+
+@pytest.mark.parametrize("times", [[0, 1], [0, 1 - 1e-16, 1]])
+def test_rhs_is_not_called_beyond_the_last_time(times):
     def rhs(t, y):
         return failing("beyond", t, lambda t: t > 1)
 
-    solution = cvode.solve(rhs, 0.0, [0, 1], host_callbacks=True, jacobian="numeric", **TIGHT)
-    np.testing.assert_allclose(solution.y, [0, 0.5], atol=1e-8)
+    solution = cvode.solve(rhs, 0.0, times, host_callbacks=True, jacobian="numeric", **TIGHT)
+    np.testing.assert_allclose(solution.y, np.square(times) / 2, atol=1e-8)
 
 
 def test_max_step_size_finds_a_pulse():
@@ -96,6 +140,18 @@ def test_a_failure_is_told_and_unreached_rows_are_nan(capfd):
     assert np.isnan(solution.y[2:]).all()
     assert "At t = " in solution.message and "not finite" in solution.message
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_matrix_that_memory_cannot_hold_is_no_crash():
+    problem = cvode.Problem(lambda t, y: -y, np.ones(40_000), jacobian="numeric")
+    before = resource.getrlimit(resource.RLIMIT_AS)
+    mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (mapped + 2**32, before[1]))
+    try:
+        with pytest.raises(MemoryError, match="matrices of 40000 equations"):
+            problem.solve(np.ones(40_000), [0, 1])
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, before)
 
 
 def test_too_many_steps(decay):
@@ -141,6 +197,7 @@ def test_threads_share_an_unpickled_problem(decay):
         ({"times": []}, "starts with the time"),
         ({"times": [0, 2, 1]}, r"times\[2\] = 1.0 follows 2.0"),
         ({"times": [0, np.inf]}, "finite"),
+        ({"times": np.array([0, 1], "timedelta64[ms]")}, "must hold numbers"),
         ({"rtol": -1}, "rtol"),
         ({"rtol": None}, "rtol"),
         ({"atol": [1, 2, 3]}, "atol has the shape"),
@@ -164,6 +221,7 @@ def test_bad_input_to_solve(decay, change, message):
         ({"y0": "abc"}, "must hold numbers"),
         ({"jacobian": (0, 0)}, r"bandwidths are \(1, 2\)"),
         ({"jacobian": "sparse"}, "auto, dense"),
+        ({"rhs": lambda t, y: jnp.roll(y, 1), "y0": np.ones(2**16)}, "32 GiB.*narrow band"),
         ({"reltol": 1}, "no keyword 'reltol'"),
     ],
 )

@@ -5,25 +5,26 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cyxla.errors import ArgumentError
 from cyxla.executable import Executable
 from cyxla.options import check_choice
-from cyxla.solvers.programs import build
+from cyxla.solvers.programs import build, structure_of
 from cyxla.sparse import sparse_jacobian
 
 Bandwidths: TypeAlias = tuple[int, int]  # below and above the diagonal
 CHOICES = ("auto", "dense", "banded", "numeric", "none")
+_MOST_ELEMENTS = 2**31 - 1  # SUNDIALS may be built to count them in 32 bits
 
 
 @dataclass(frozen=True)
 class Jacobian:
     """Without an executable, CVODE takes difference quotients."""
 
+    elements: int  # that SUNDIALS stores
     bandwidths: Bandwidths | None = None  # None for a dense matrix
     executable: Executable | None = None
-    entries: tuple[NDArray[np.int64], ...] = ()  # the rows, and the columns
+    entries: bytes = b""
 
 
 def check(choice: object) -> None:
@@ -41,6 +42,16 @@ def check(choice: object) -> None:
         )
 
 
+def _elements(size: int, height: int) -> int:
+    if size * height > _MOST_ELEMENTS:
+        raise ArgumentError(
+            f"Newton's matrix for {size:,} equations would take {size * height / 2**27:,.0f} GiB, "
+            "which is too much for CVODE. Order the state so that the Jacobian has a narrow band, "
+            'or pass jacobian="none" if the problem is not stiff.'
+        )
+    return size * height
+
+
 def plan(
     choice: str | Bandwidths,
     rhs: Callable[..., Any],
@@ -48,9 +59,9 @@ def plan(
     options: Mapping[str, Any],
 ) -> Jacobian | None:
     """Compiles the derivative of `rhs(t, y, *params)` by y. None means functional iteration."""
-    if choice in ("none", "numeric"):
-        return None if choice == "none" else Jacobian()
     start, state, *params = examples
+    if choice in ("none", "numeric"):
+        return None if choice == "none" else Jacobian(_elements(state.size, state.size))
     pattern = sparse_jacobian(lambda y, t, *rest: rhs(t, y, *rest), state, start, *params)
     rows, columns = (np.asarray(indices, np.int64) for indices in (pattern.rows, pattern.cols))
     lower, upper = (int(np.max(d, initial=0)) for d in (rows - columns, columns - rows))
@@ -60,6 +71,8 @@ def plan(
             'jacobian="banded" to use those.'
         )
     # Pivoting fills as many diagonals above the band as the band has below the main one.
-    banded = 2 * (2 * lower + upper + 1) <= state.size if choice == "auto" else choice != "dense"
+    band = 2 * lower + upper + 1
+    banded = 2 * band <= state.size if choice == "auto" else choice != "dense"
+    elements = _elements(state.size, band if banded else state.size)
     executable = build("jacobian", lambda t, y, *rest: pattern(y, t, *rest), examples, options)
-    return Jacobian((lower, upper) if banded else None, executable, (rows, columns))
+    return Jacobian(elements, (lower, upper) if banded else None, executable, structure_of(pattern))

@@ -11,17 +11,15 @@ import numpy as np
 
 from cyxla.errors import ArgumentError
 from cyxla.executable import Executable
-from cyxla.options import check_choice
 from cyxla.solvers import programs
 from cyxla.solvers._cvode import Integration
 from cyxla.solvers._evaluation import Evaluator
 from cyxla.solvers.cvode import jacobian as jacobians
 from cyxla.solvers.cvode.library import SEARCH, open_sundials
+from cyxla.solvers.cvode.settings import ATOL, MAX_STEPS, RTOL, check_settings, check_times
 from cyxla.solvers.libraries import Location
-from cyxla.solvers.trees import Layout, Vector, as_array, concatenate, split
+from cyxla.solvers.trees import Layout, Vector, concatenate, split
 
-_RTOL, _ATOL, _MAX_STEPS = 1e-6, 1e-9, 1_000_000
-_METHODS = {"adams": 1, "bdf": 2}
 _TOO_MUCH_WORK = -1
 
 
@@ -40,40 +38,6 @@ class Solution:
     """How many of the times have a state."""
     counts: dict[str, int]
     """Of steps, iterations, failures, and calls of the `rhs` and the `jacobian`."""
-
-
-def _check_times(times: Any) -> Vector:
-    array = as_array("times", times)
-    if array.ndim != 1 or not array.size or array.dtype.kind == "c":
-        raise ArgumentError(
-            f"times must be a list of real numbers that starts with the time of y0, but is "
-            f"{array.dtype}{list(array.shape)}. To integrate up to T, pass [0, T]."
-        )
-    array = array.astype(np.float64)
-    if np.count_nonzero(np.isfinite(array)) < array.size:
-        raise ArgumentError(f"times must be finite, but holds {array[~np.isfinite(array)][0]}.")
-    turns = array[1:] < array[:-1] if array[-1] >= array[0] else array[1:] > array[:-1]
-    if np.count_nonzero(turns):
-        at = int(turns.argmax())
-        raise ArgumentError(
-            f"times must run one way, but times[{at + 1}] = {array[at + 1]} follows {array[at]}. "
-            "Sort them."
-        )
-    return array
-
-
-def _is_plain(value: Any) -> bool:
-    """Whether it is a right tolerance in the usual form, which needs no NumPy to check."""
-    return isinstance(value, float) and 0 <= value < math.inf
-
-
-def _not_negative(name: str, value: Any) -> float:
-    if _is_plain(value):
-        return float(value)
-    number = as_array(name, value)
-    if number.ndim or np.iscomplexobj(number) or not 0 <= float(number) < math.inf:
-        raise ArgumentError(f"{name} must be one finite number, not negative, but is {value!r}.")
-    return float(number)
 
 
 class Problem:
@@ -137,9 +101,9 @@ class Problem:
         *,
         params: Any = None,
         method: str = "bdf",
-        rtol: float = _RTOL,
-        atol: Any = _ATOL,
-        max_steps: int = _MAX_STEPS,
+        rtol: float = RTOL,
+        atol: Any = ATOL,
+        max_steps: int = MAX_STEPS,
         max_step_size: float | None = None,
     ) -> Solution:
         """Integrates from `y0` at `times[0]` through the other times, forwards or backwards.
@@ -154,50 +118,30 @@ class Problem:
             max_steps: The most steps between two of the times.
             max_step_size: A limit, so that no short event is stepped over.
         """
-        state, times = self._layout.flatten(y0), _check_times(times)
-        settings = self._settings(method, rtol, atol, max_steps, max_step_size)
+        layout, newton = self._layout, self._jacobian
+        state, times = layout.flatten(y0), check_times(times)
+        settings = check_settings(layout, method, rtol, atol, max_steps, max_step_size)
         packed = self._params.pack(params)
-        evaluators = {name: Evaluator(name, e, packed) for name, e in self.executables.items()}
-        rows = np.empty((times.size, state.size))
-        run = Integration(open_sundials(SEARCH.chosen(self._library)), evaluators["rhs"])
+        rhs, rows = Evaluator("rhs", self._rhs, packed), np.empty((times.size, state.size))
+        run = Integration(open_sundials(SEARCH.chosen(self._library)), rhs)
         try:
             run.start(state, times[0], times[-1], *settings)
-            if self._jacobian is None:
+            if newton is None:
                 run.iterate_functionally()
             else:
-                run.use_matrix(self._jacobian.bandwidths)
-                if "jacobian" in evaluators:
-                    run.use_jacobian(evaluators["jacobian"], *self._jacobian.entries)
+                run.use_matrix(newton.bandwidths, newton.elements)
+                if newton.executable:
+                    exact = Evaluator("jacobian", newton.executable, packed)
+                    run.use_jacobian(exact, newton.entries)
             status, reached = run.run(times, rows)
-            counts = run.counts() | {name: e.calls for name, e in evaluators.items()}
+            counts = run.counts()
         finally:
             run.close()
-        message = _describe(status, run.message, evaluators["rhs"].not_finite)
+        message = _describe(status, run, rhs) if status else "CVODE reached the last time."
         solution = Solution(
-            times, self._layout.unflatten(rows), status == 0, status, message, reached, counts
+            times, layout.unflatten(rows), status == 0, status, message, reached, counts
         )
-        if (error := run.watch.error) is not None:
-            vars(error)["result"] = solution
-            raise error
-        return solution
-
-    def _settings(
-        self, method: str, rtol: Any, atol: Any, max_steps: Any, max_step_size: Any
-    ) -> tuple[int, float, Vector, int, float]:
-        check_choice("method", method, tuple(_METHODS))
-        absolute = self._layout.broadcast("atol", atol, _ATOL)
-        if not _is_plain(atol) and not (right := (absolute >= 0) & (absolute < math.inf)).all():
-            at = int(right.argmin())
-            raise ArgumentError(
-                f"atol must be finite and not negative, but is {absolute[at]} for "
-                f"{self._layout.element(at)}."
-            )
-        if not (isinstance(max_steps, int | float | np.integer) and float(max_steps) >= 1):
-            raise ArgumentError(f"max_steps={max_steps!r} is no count. Pass a number, from 1.")
-        unlimited = max_step_size is None or max_step_size == math.inf
-        longest = 0.0 if unlimited else _not_negative("max_step_size", max_step_size)
-        steps = int(min(float(max_steps), 2**62))
-        return _METHODS[method], _not_negative("rtol", rtol), absolute, steps, longest
+        return run.watch.conclude(solution)
 
 
 def _flatten_rates(layout: Layout, result: Any) -> jax.Array:
@@ -212,12 +156,12 @@ def _flatten_rates(layout: Layout, result: Any) -> jax.Array:
     return concatenate(rates)
 
 
-def _describe(status: int, text: str, not_finite: int) -> str:
-    if status == 0:
-        return "CVODE reached the last time."
-    notes = [f"CVODE failed ({status}): {text}"]
-    if not_finite:
-        notes.append(f"rhs was not finite in {not_finite} of its calls.")
+def _describe(status: int, run: Integration, rhs: Evaluator) -> str:
+    notes = [f"CVODE failed ({status}): {run.message}"]
+    if run.origin:
+        notes.append(f"Its t counts from the first time, {run.origin}.")
+    if rhs.not_finite:
+        notes.append(f"rhs was not finite in {rhs.not_finite} of its calls.")
     if status == _TOO_MUCH_WORK:
         notes.append('Raise max_steps, use method="bdf" if it is stiff, or look for a singularity.')
     return " ".join(notes)
@@ -231,5 +175,5 @@ def solve(rhs: Callable[..., Any], y0: Any, times: Any, **options: Any) -> Solut
     """
     own = (Problem.solve.__kwdefaults__ or {}).keys() - {"params"}
     settings = {name: options.pop(name) for name in own & options.keys()}
-    _check_times(times)
+    check_times(times)
     return Problem(rhs, y0, **options).solve(y0, times, **settings)

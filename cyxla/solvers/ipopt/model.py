@@ -84,12 +84,11 @@ class Model:
 
     def _add_matrix(self, name: str, pattern: Any, examples: list[Any]) -> None:
         if pattern.nnz:
-            indices = np.concatenate([pattern.rows, pattern.cols])
             self._add(name, pattern, examples)
+            self.structures[name] = programs.structure_of(pattern)
         else:  # Ipopt refuses constraints whose Jacobian has no entry
-            indices = np.zeros(2)
             self._add(name, lambda *_: jnp.zeros(1, jnp.float64), examples)
-        self.structures[name] = indices.astype(np.intc).tobytes()
+            self.structures[name] = np.zeros(2, np.intc).tobytes()
 
     def count(self, name: str) -> int:
         """The entries of a matrix."""

@@ -199,10 +199,7 @@ class Problem:
             callbacks=work,
             seconds=seconds,
         )
-        if (error := watch.error) is not None:
-            vars(error)["result"] = result
-            raise error
-        return result
+        return watch.conclude(result)
 
     def _value(self, name: str, x: Vector, packed: list[bytes], size: int) -> Vector:
         """Ipopt's own values are from before it moved `x` into its bounds, or missing."""
