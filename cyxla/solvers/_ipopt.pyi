@@ -1,4 +1,5 @@
 from cyxla.solvers._evaluation import Evaluator, Watch
+from cyxla.solvers.trees import Vector
 
 EVALUATIONS: tuple[int, ...]
 AFTER_ITERATION: int
@@ -13,3 +14,4 @@ class Callbacks:
     def iterations(self) -> int: ...
     @property
     def seconds(self) -> list[float]: ...
+    def are_finite_at(self, x: Vector, room: Vector) -> bool: ...

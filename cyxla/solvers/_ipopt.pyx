@@ -42,6 +42,14 @@ cdef class Callbacks:
     def seconds(self):
         return [self.spent[index] * 1e-9 for index in range(CALLBACK_COUNT)]
 
+    def are_finite_at(self, const double[::1] x, double[::1] room):
+        """Evaluates the objective and the constraints, as Ipopt would. `room` takes either."""
+        cdef int finite, n = x.shape[0]
+        with nogil:
+            finite = self.evaluate(OBJECTIVE, n, &x[0], &room[0])
+            finite = finite and self.evaluate(CONSTRAINTS, n, &x[0], &room[0])
+        return finite != 0
+
     cdef Outcome run(self, int which, int n, const double *x, double *out) noexcept nogil:
         memcpy((<Evaluator>self.slots[which]).inputs[0], x, n * sizeof(double))
         return (<Evaluator>self.slots[which]).evaluate(out)

@@ -1,4 +1,8 @@
+import ctypes
+import os
 import pickle
+import re
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -18,6 +22,7 @@ from solver_models import (
 
 import cyxla as cx
 from cyxla.solvers import ipopt
+from cyxla.solvers.ipopt.library import SEARCH, open_ipopt
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +58,23 @@ def test_multipliers_and_counts(hs071):
     assert list(result.callbacks) == ["objective", "gradient", "constraints", "jacobian", "hessian"]
     assert result.callbacks["hessian"].calls == result.nit <= result.nfev
     assert 0 < sum(callback.seconds for callback in result.callbacks.values()) < result.seconds
+
+
+@pytest.mark.parametrize("upper", [[1.1, 5, 5, 1.5], [1.1, 4.5, 4, 1.5]])
+def test_fixed_variables_have_their_multipliers(hs071, upper):
+    bounds = [1.1, 4.5, 4, 1.5], upper
+    result = hs071.solve(bounds=bounds, constraint_bounds=([25, 39], [None, 42]))
+    weights, lower, upper = result.multipliers
+    with jax.enable_x64(True):
+        slopes = jax.grad(lambda x: HS071["objective"](x) + weights @ HS071["constraints"](x))
+        np.testing.assert_allclose(slopes(result.x), lower - upper, atol=1e-6)
+
+
+@pytest.mark.parametrize(("at", "name"), [([-1, 1], "objective"), ([1, -1], "constraints")])
+def test_nothing_free_and_not_finite(at, name):
+    logs = {"objective": lambda x: jnp.log(x[0]), "constraints": lambda x: jnp.log(x[1])}
+    result = ipopt.minimize(**logs, x0=[1, 1], bounds=(at, at), constraint_bounds=(0, 1))
+    assert result.status == -13 and f"The {name} was not finite" in result.message
 
 
 def test_a_warm_start_is_shorter(hs071):
@@ -217,8 +239,58 @@ def test_threads_share_an_unpickled_problem():
     np.testing.assert_allclose(found, targets / np.linalg.norm(targets, axis=1)[:, None], atol=1e-7)
 
 
+def exit_status_in_a_child(solve):
+    if (child := os.fork()) == 0:
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(30)
+        try:
+            os._exit(0 if solve().success else 1)
+        except BaseException as error:
+            os._exit(2 if "forked while another thread" in str(error) else 3)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_between_solves_works_and_one_during_a_solve_is_told(hs071):
+    assert hs071.solve().success and exit_status_in_a_child(hs071.solve) == 0
+    statuses = []
+
+    def fork_on_another_thread(_):
+        with ThreadPoolExecutor(1) as pool:
+            statuses.append(statuses or pool.submit(exit_status_in_a_child, hs071.solve).result())
+
+    def objective(x, p):
+        return (x - failing("", p, fork_on_another_thread)) ** 2
+
+    assert ipopt.minimize(objective, 0.0, params=1.0, host_callbacks=True).success
+    assert statuses[0] == 2
+
+
+def test_every_numeric_option_gets_a_whole_number_in_silence(hs071, capfd):
+    old = open_ipopt(SEARCH.chosen(None)).is_old
+    advanced = {} if old else {"print_advanced_options": True}
+    hs071.solve(options={"print_options_documentation": True, "print_level": 5, **advanced})
+    ctypes.CDLL(None).fflush(None)
+    listed = re.findall(r"^(\w+) +\S+ <=? +\( *(\S+)\) <", capfd.readouterr().out, re.MULTILINE)
+    options = {name: float(default) for name, default in listed}
+    options |= {"kappa_soc": 1, "neg_curv_test_tol": 1, "print_level": 0, "max_iter": 0}
+    assert len(options) > 100 and hs071.solve(options=options).nit == 0
+    ctypes.CDLL(None).fflush(None)
+    assert capfd.readouterr().out == ""
+
+
+def test_a_file_of_options_has_the_last_word(hs071, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "ipopt.opt").write_text("max_iter 1\n")
+    assert hs071.solve(options={"max_iter": 99, "output_file": tmp_path / "log"}).nit == 1
+    assert (tmp_path / "log").exists() and hs071.solve(options={"option_file_name": ""}).success
+    (tmp_path / "ipopt.opt").write_text("maxiter 1\n")
+    with pytest.raises(cx.ArgumentError, match=r"ipopt\.opt"):
+        hs071.solve()
+
+
 def test_options_of_each_type_are_taken_in_silence(hs071, capfd):
-    options = {"max_iter": np.int64(50), "max_soc": 5, "mu_init": 1, "tol": np.float32(1e-7)}
+    options = {"max_iter": np.int64(50), "max_soc": 5, "mu_init": 1, "tol": jnp.array(1e-7)}
     assert hs071.solve(options=options | {"expect_infeasible_problem": False}).success
     assert capfd.readouterr().out == ""
 
@@ -264,6 +336,7 @@ def test_bad_problems(change, message):
         ({"multipliers": np.ones(2)}, "earlier result"),
         ({"multipliers": ipopt.Multipliers(np.ones(3), 0, 0)}, r"must be float64\[2\]"),
         ({"options": {"linear_solver": "ma57"}}, "linear_solver"),
+        ({"options": {"nlp_scaling_method": "equilibration-based"}}, "nlp_scaling_method"),
     ],
 )
 def test_bad_input_to_solve(hs071, arguments, message):

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from building import compile_native
 from solver_models import HS071, HS071_FUN
 
 import cyxla as cx
@@ -38,6 +39,19 @@ def test_a_given_path_is_never_passed_over(tmp_path, monkeypatch):
         cvode.solve(lambda t, y: y, 1.0, [0, 1], library=cx.get_library())
     with pytest.raises(cx.ArgumentError, match="no path"):
         ipopt.minimize(**HS071, library=3)
+
+
+@pytest.mark.parametrize(("index", "number"), [("int", "float"), ("long", "double")])
+def test_an_ipopt_of_other_types_is_refused(tmp_path, index, number):
+    (source := tmp_path / "ipopt.cc").write_text(f"""
+        extern "C" void CreateIpoptProblem() {{}}
+        namespace Ipopt {{
+        void IpBlasCopy({index}, const {number} *, {index}, {number} *, {index}) {{}}
+        }}
+    """)
+    library = compile_native(tmp_path / "libipopt.so", source, "-shared", "-fPIC")
+    with pytest.raises(cx.Unsupported, match="single precision or 64-bit indices"):
+        ipopt.minimize(**HS071, library=library)
 
 
 def test_a_library_that_needs_a_newer_libstdcxx_is_explained(monkeypatch):

@@ -1,19 +1,18 @@
-"""Ipopt's C interface, from 3.11 on, and its options."""
+"""Ipopt's C interface, from 3.11 on."""
 
 import contextlib
 import ctypes
-import difflib
 import functools
-import numbers
-import re
+import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
-
-from cyxla.errors import ArgumentError
+from cyxla.errors import ExecutionError, Unsupported
+from cyxla.solvers import _ipopt
+from cyxla.solvers.ipopt.options import set_options
 from cyxla.solvers.libraries import Functions, Search
+from cyxla.solvers.trees import Vector
 
 SEARCH = Search(
     solver="Ipopt",
@@ -36,71 +35,86 @@ _DECLARATIONS = {
     "IpoptSolve": "i:pppppppp",
     "SetIntermediateCallback": "b:pp",
 }
-# Ipopt cannot be asked for an option's type, and complains aloud of a wrong guess.
-_INTEGER_OPTION = re.compile(
-    r"(_iter|_level|_steps|_trigger|_soc|_resets?|_history|_skipping|_iters|_index|_order"
-    r"|_percent|_method|_accept_after_max_steps)$|^mumps_(scaling|permuting_scaling)$"
-)
-_COMMON_OPTIONS = (
-    "acceptable_iter acceptable_tol bound_push bound_relax_factor compl_inf_tol constr_viol_tol "
-    "derivative_test dual_inf_tol hessian_approximation linear_solver max_cpu_time max_iter "
-    "max_wall_time mu_init mu_strategy nlp_scaling_method obj_scaling_factor output_file "
-    "print_level tol warm_start_init_point"
-)
+# The C interface has the same names in every build, but C++ spells a function's types in its name.
+_OTHER_BUILDS = [
+    f"_ZN5Ipopt10IpBlasCopyE{index}PK{number}{index}P{number}{index}"
+    for index, number in ("if", "ld", "lf")
+]
+
+
+class _Solves:
+    """The solves that are running. MUMPS has global state, which they share."""
+
+    def __init__(self) -> None:
+        self.turn = threading.RLock()
+        self.threads: list[int] = []
+        self.orphaned = False
+        os.register_at_fork(after_in_child=self._note_fork)
+
+    def _note_fork(self) -> None:
+        self.orphaned |= any(thread != threading.get_ident() for thread in self.threads)
+
+    @contextlib.contextmanager
+    def one_more(self, alone: bool) -> Iterator[None]:
+        if self.orphaned:
+            raise Unsupported(
+                "This process was forked while another thread was in Ipopt, whose linear solver "
+                "may stay locked for ever. Fork between solves, or start processes with spawn."
+            )
+        self.threads.append(thread := threading.get_ident())
+        try:
+            with self.turn if alone else contextlib.nullcontext():
+                yield
+        finally:
+            self.threads.remove(thread)
+
+
+_solves = _Solves()
 
 
 class Ipopt(Functions):
     """An open libipopt."""
 
     def __init__(self, library: ctypes.CDLL) -> None:
+        if any(hasattr(library, name) for name in _OTHER_BUILDS):
+            raise Unsupported(
+                f"{library._name} was built for single precision or 64-bit indices. {SEARCH.advice}"
+            )
         super().__init__(library, _DECLARATIONS)
-        # MUMPS has global state. From 3.14, which added this function, Ipopt locks it by itself.
-        self.turn: contextlib.AbstractContextManager[Any] = (
-            contextlib.nullcontext() if hasattr(library, "GetIpoptCurrentIterate") else _ONE_SOLVE
-        )
-
-    def _accepts(self, problem: int, name: str, value: Any) -> bool:
-        key = name.encode()
-        if isinstance(value, bool | np.bool_):
-            value = "yes" if value else "no"
-        if isinstance(value, str):
-            return "\0" not in value and self.AddIpoptStrOption(problem, key, value.encode())
-        if not isinstance(value, numbers.Real) or value != value:
-            return False
-        setters = [(self.AddIpoptNumOption, float(value))]
-        if abs(float(value)) < 2**31 and float(value).is_integer():
-            whole = (self.AddIpoptIntOption, int(float(value)))
-            setters.insert(0 if _INTEGER_OPTION.search(name) else 1, whole)
-        return any(setter(problem, key, number) for setter, number in setters)
+        self._library = library
+        #: Before 3.14, which added this function. Such an Ipopt does not lock MUMPS.
+        self.is_old = not hasattr(library, "GetIpoptCurrentIterate")
 
     def set_options(self, problem: int, options: Mapping[str, Any]) -> None:
         """Raises for the first option that Ipopt refuses."""
-        for name, value in options.items():
-            if not self._accepts(problem, name, value):
-                close = difflib.get_close_matches(name, _COMMON_OPTIONS.split(), 1, 0.7)
-                hint = f" Did you mean {close[0]!r}?" if close and close != [name] else ""
-                raise ArgumentError(
-                    f"Ipopt refuses the option {name!r} = {value!r}: the name is unknown to "
-                    f"{self.path}, or the value is not one that it takes.{hint} The option "
-                    "print_options_documentation lists them all."
-                )
+        set_options(self, problem, options)
 
+    def exits_to_equilibrate(self) -> bool:
+        """Whether it lacks HSL's MC19, and would end the process on finding that out."""
+        library, reason = self._library, ctypes.create_string_buffer(512)
+        if hasattr(library, "LSL_loadHSL") and not library.LSL_isHSLLoaded():
+            library.LSL_loadHSL(None, reason, len(reason) - 1)
+        return hasattr(library, "LSL_isMC19available") and not library.LSL_isMC19available()
 
-_ONE_SOLVE = threading.RLock()
+    @contextlib.contextmanager
+    def problem(self, sides: list[Vector], *entries: int) -> Iterator[int]:
+        """An IpoptProblem with these bounds: two on the variables, and two on the constraints."""
+        n, m = sides[0].size, sides[2].size
+        at = [side.ctypes.data if side.size else None for side in sides]
+        with _solves.one_more(alone=self.is_old):
+            problem = self.CreateIpoptProblem(
+                n, *at[:2], m, *at[2:], *entries, 0, *_ipopt.EVALUATIONS
+            )
+            if not problem:
+                raise ExecutionError(f"Ipopt refuses {n} variables and {m} constraints.")
+            try:
+                self.SetIntermediateCallback(problem, _ipopt.AFTER_ITERATION)
+                yield problem
+            finally:
+                self.FreeIpoptProblem(problem)
 
 
 @functools.cache
 def open_ipopt(chosen: str | None) -> Ipopt:
     """The library at a path, or the first that is found."""
     return Ipopt(SEARCH.open(chosen))
-
-
-def check_options(options: object) -> dict[str, Any]:
-    """A copy of the user's options."""
-    if options is None:
-        return {}
-    if not isinstance(options, Mapping) or not all(
-        isinstance(name, str) and "\0" not in name for name in options
-    ):
-        raise ArgumentError(f"options must map Ipopt's names to values, but is {options!r}.")
-    return dict(options)

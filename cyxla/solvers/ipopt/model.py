@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from cyxla.errors import ExecutionError
 from cyxla.executable import Executable
 from cyxla.solvers import programs
 from cyxla.solvers.trees import Layout, Vector, concatenate
@@ -89,6 +90,23 @@ class Model:
         else:  # Ipopt refuses constraints whose Jacobian has no entry
             self._add(name, lambda *_: jnp.zeros(1, jnp.float64), examples)
             self.structures[name] = np.zeros(2, np.intc).tobytes()
+
+    def value(self, name: str, arguments: list[Any]) -> Vector:
+        """A callback's result as a vector: NaN if it fails, and empty if there is no such."""
+        if (executable := self.executables.get(name)) is None:
+            return np.empty(0)
+        try:
+            return executable.run(arguments)[0].ravel()
+        except ExecutionError:
+            return np.full(executable.signature.outputs[0].shape, np.nan).ravel()
+
+    def slopes(self, arguments: list[Any], multipliers: Vector) -> Vector:
+        """The gradient of the Lagrangian."""
+        rows, columns = np.frombuffer(self.structures["jacobian"], np.intc).reshape(2, -1)
+        slopes = self.value("gradient", arguments)
+        with np.errstate(all="ignore"):
+            np.add.at(slopes, columns, self.value("jacobian", arguments) * multipliers[rows])
+        return slopes
 
     def count(self, name: str) -> int:
         """The entries of a matrix."""

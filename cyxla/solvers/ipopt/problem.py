@@ -1,45 +1,32 @@
 """A nonlinear program: checked, compiled once, and solved many times."""
 
-import contextlib
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
-from cyxla.errors import ArgumentError, ExecutionError
+from cyxla.errors import ArgumentError
 from cyxla.executable import Executable
 from cyxla.solvers import _ipopt, programs
 from cyxla.solvers._evaluation import Evaluator, Watch
 from cyxla.solvers.ipopt.bounds import expand
-from cyxla.solvers.ipopt.library import SEARCH, Ipopt, check_options, open_ipopt
+from cyxla.solvers.ipopt.library import SEARCH, Ipopt, open_ipopt
 from cyxla.solvers.ipopt.model import CALLBACKS, Functions, Model
+from cyxla.solvers.ipopt.options import DEFAULTS, WARM, check_options, wants_hessian
 from cyxla.solvers.ipopt.result import (
+    INVALID_NUMBER,
     INVALID_OPTION,
     MESSAGES,
     SUCCESSES,
     Callback,
     Multipliers,
     Result,
+    describe,
 )
 from cyxla.solvers.libraries import Location
 from cyxla.solvers.trees import Layout, Vector
-
-# Ipopt relaxes the bounds a little, and from 3.14 on would leave its answer outside them.
-_DEFAULTS = {"print_level": 0, "sb": "yes", "honor_original_bounds": "yes"}
-# Ipopt's own pushes and first barrier would move a warm start far from where it is.
-_WARM = {
-    "warm_start_init_point": "yes",
-    "warm_start_bound_push": 1e-9,
-    "warm_start_slack_bound_push": 1e-9,
-    "warm_start_mult_bound_push": 1e-9,
-    "mu_init": 1e-6,
-}
-
-
-def _wants_hessian(options: Mapping[str, Any]) -> bool:
-    return str(options.get("hessian_approximation")).lower() != "limited-memory"
 
 
 class Problem:
@@ -97,7 +84,7 @@ class Problem:
                 functions,
                 [self._x0, *self._params.examples()],
                 self._constraints.size,
-                _wants_hessian(self._options),
+                wants_hessian(self._options),
                 compile_options,
             )
 
@@ -114,12 +101,12 @@ class Problem:
     def _try_options(self) -> None:
         """Tells of a missing solver or a wrong option before the compiling."""
         api, free, none = open_ipopt(SEARCH.chosen(self._library)), np.zeros(1), np.zeros(0)
-        with _native_problem(api, [free, free, none, none], 0, 0) as problem:
+        with api.problem([free, free, none, none], 0, 0) as problem:
             api.set_options(problem, self._options)
 
     def _all_options(self, options: object, warm: bool) -> dict[str, Any]:
-        merged = _DEFAULTS | (_WARM if warm else {}) | self._options | check_options(options)
-        if _wants_hessian(merged) and "hessian" not in self._model.executables:
+        merged = DEFAULTS | (WARM if warm else {}) | self._options | check_options(options)
+        if wants_hessian(merged) and "hessian" not in self._model.executables:
             raise ArgumentError(
                 'This problem has no Hessian, since it was made for "limited-memory". Make it '
                 "again without that option."
@@ -167,16 +154,12 @@ class Problem:
             watch, list(map(evaluators.get, CALLBACKS)), *model.structures.values()
         )
         api = open_ipopt(SEARCH.chosen(self._library))
-        with _native_problem(api, sides, model.count("jacobian"), model.count("hessian")) as native:
-            api.set_options(native, settings)
-            addresses = [array.ctypes.data for array in duals]
-            start = time.perf_counter()
-            status = api.IpoptSolve(
-                native, x.ctypes.data, None, None, *addresses, callbacks.address
-            )
-            seconds = time.perf_counter() - start
-        if status == INVALID_OPTION:
-            raise ArgumentError(f"{MESSAGES[status]} The options are {settings}.")
+        status, seconds = self._run(api, x, duals, sides, settings, callbacks)
+        # Ipopt's own values are from before it moved `x` into its bounds, or missing.
+        arguments = [x, *self._params.unpack(packed)]
+        if api.is_old and (fixed := sides[0] == sides[1]).any():  # it leaves theirs at zero
+            slopes = model.slopes(arguments, duals[0])[fixed]
+            duals[1][fixed], duals[2][fixed] = np.maximum(slopes, 0), np.maximum(-slopes, 0)
         work = {
             name: Callback(evaluators[name].calls, spent, evaluators[name].not_finite)
             for name, spent in zip(CALLBACKS, callbacks.seconds, strict=True)
@@ -185,14 +168,12 @@ class Problem:
         success = status in SUCCESSES and watch.error is None
         result = Result(
             x=self._variables.unflatten(x),
-            fun=float(self._value("objective", x, packed, 1)[0]),
+            fun=float(model.value("objective", arguments)[0]),
             success=success,
             status=status,
-            message=_describe(status, {} if success else work),
+            message=describe(status, {} if success else work),
             nit=callbacks.iterations,
-            constraints=self._constraints.unflatten(
-                self._value("constraints", x, packed, self._constraints.size)
-            ),
+            constraints=self._constraints.unflatten(model.value("constraints", arguments)),
             multipliers=Multipliers(
                 self._constraints.unflatten(duals[0]), *map(self._variables.unflatten, duals[1:])
             ),
@@ -201,38 +182,34 @@ class Problem:
         )
         return watch.conclude(result)
 
-    def _value(self, name: str, x: Vector, packed: list[bytes], size: int) -> Vector:
-        """Ipopt's own values are from before it moved `x` into its bounds, or missing."""
-        with contextlib.suppress(ExecutionError):
-            if size:
-                arguments = [x, *self._params.unpack(packed)]
-                return self._model.executables[name].run(arguments)[0].reshape(size)
-        return np.full(size, np.nan)
-
-
-@contextlib.contextmanager
-def _native_problem(api: Ipopt, sides: list[Vector], *entries: int) -> Iterator[int]:
-    """An IpoptProblem with these bounds: two on the variables, and two on the constraints."""
-    n, m = sides[0].size, sides[2].size
-    at = [side.ctypes.data if side.size else None for side in sides]
-    with api.turn:
-        problem = api.CreateIpoptProblem(n, *at[:2], m, *at[2:], *entries, 0, *_ipopt.EVALUATIONS)
-        if not problem:
-            raise ExecutionError(f"Ipopt refuses a problem of {n} variables and {m} constraints.")
-        try:
-            api.SetIntermediateCallback(problem, _ipopt.AFTER_ITERATION)
-            yield problem
-        finally:
-            api.FreeIpoptProblem(problem)
-
-
-def _describe(status: int, work: Mapping[str, Callback]) -> str:
-    notes = [
-        f"The {name} was not finite in {callback.not_finite} of {callback.calls} calls."
-        for name, callback in work.items()
-        if callback.not_finite
-    ]
-    return " ".join([MESSAGES.get(status, f"Ipopt returned {status}."), *notes])
+    def _run(
+        self,
+        api: Ipopt,
+        x: Vector,
+        duals: list[Vector],
+        sides: list[Vector],
+        settings: dict[str, Any],
+        callbacks: _ipopt.Callbacks,
+    ) -> tuple[int, float]:
+        """Ipopt's status, and its seconds. It leaves its answer in `x` and `duals`."""
+        with api.problem(sides, *self.nonzeros.values()) as native:
+            api.set_options(native, settings)
+            if api.is_old and np.array_equal(sides[0], sides[1]):
+                x[:] = sides[0]  # with nothing free, a failed evaluation would crash it
+                if not callbacks.are_finite_at(x, np.empty(1 + self._constraints.size)):
+                    return INVALID_NUMBER, 0.0
+            addresses = [array.ctypes.data for array in duals]
+            start = time.perf_counter()
+            status = api.IpoptSolve(
+                native, x.ctypes.data, None, None, *addresses, callbacks.address
+            )
+            seconds = time.perf_counter() - start
+        if status == INVALID_OPTION:
+            raise ArgumentError(
+                f"{MESSAGES[status]} The options are {settings}, and those of a file ipopt.opt, if "
+                "the working directory has one."
+            )
+        return status, seconds
 
 
 def minimize(objective: Callable[..., Any], x0: Any, **arguments: Any) -> Result:

@@ -1,5 +1,6 @@
 """What a solve returns."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -26,7 +27,7 @@ MESSAGES = {
     -199: "Ipopt met an internal error.",
 }
 SUCCESSES = (0, 1, 6)
-INVALID_OPTION = -12
+INVALID_OPTION, INVALID_NUMBER = -12, -13
 
 
 class Multipliers(NamedTuple):
@@ -72,3 +73,13 @@ class Result:
     def nfev(self) -> int:
         """The evaluations of the objective."""
         return self.callbacks["objective"].calls
+
+
+def describe(status: int, work: Mapping[str, Callback]) -> str:
+    """A status in words, and which of these callbacks were not finite."""
+    notes = [
+        f"The {name} was not finite in {callback.not_finite} of {callback.calls} calls."
+        for name, callback in work.items()
+        if callback.not_finite
+    ]
+    return " ".join([MESSAGES.get(status, f"Ipopt returned {status}."), *notes])
