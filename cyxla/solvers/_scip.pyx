@@ -18,7 +18,8 @@ cdef extern from "scip_handler.h" nogil:
         const char *name
         uint64_t identity
 
-    const char *cx_tangents_failure(bint take)
+    const char *cx_tangents_failure()
+    void *cx_scip_watch(void *scip)
     const char *cx_scip_symbol(size_t index)
     void cx_scip_bind(size_t index, any_function address)
     bint cx_scip_owns(void *scip, void *variable)
@@ -52,6 +53,10 @@ def constrain(
     return cx_scip_constrain(<void *>scip, &function, <void **>&addresses[0], <void *>epigraph)
 
 
-def take_failure():
-    cdef const char *text = cx_tangents_failure(True)
+def watch(uintptr_t scip):
+    return <uintptr_t>cx_scip_watch(<void *>scip)
+
+
+def failure():
+    cdef const char *text = cx_tangents_failure()
     return None if text == NULL else text.decode(errors="replace")

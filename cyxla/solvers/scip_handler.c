@@ -6,56 +6,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct scip scip;
-typedef struct scip_expression expression;
-typedef struct scip_handler handler;
-typedef void (*callback)(void);
-typedef int retcode;
-typedef unsigned scip_bool;
-typedef struct {
-  double lower, upper;
-} interval;
+#include "scip_api.h"
 
-enum { OKAY = 1, ERROR = 0, NO_MEMORY = -1 };
 enum { SAMPLES = 16 };
-static const double INVALID = 1e99, UNBOUNDED = 1e300, WIDEST = 1e15;
+static const double WIDEST = 1e15;
 static const char NAME[] = "cyxla", SYMMETRY[] = "misc/usesymmetry";
-
-#define FUNCTIONS(F) \
-  F(retcode, SCIPaddCons, scip *, void *) \
-  F(retcode, SCIPaddLinearVarNonlinear, scip *, void *, void *, double) \
-  F(int, SCIPcompareExpr, scip *, expression *, expression *) \
-  F(retcode, SCIPcreateConsBasicNonlinear, scip *, void **, const char *, expression *, double, \
-    double) \
-  F(retcode, SCIPcreateExpr, scip *, expression **, handler *, void *, int, expression **, \
-    callback, void *) \
-  F(retcode, SCIPcreateExprVar, scip *, expression **, void *, callback, void *) \
-  F(interval, SCIPexprGetActivity, expression *) \
-  F(expression **, SCIPexprGetChildren, expression *) \
-  F(cx_tangents *, SCIPexprGetData, expression *) \
-  F(double, SCIPexprGetDot, expression *) \
-  F(double, SCIPexprGetEvalValue, expression *) \
-  F(void, SCIPexprSetData, expression *, void *) \
-  F(void, SCIPexprhdlrSetCompare, handler *, callback) \
-  F(void, SCIPexprhdlrSetCopyFreeData, handler *, callback, callback) \
-  F(void, SCIPexprhdlrSetCopyFreeHdlr, handler *, callback, callback) \
-  F(void, SCIPexprhdlrSetDiff, handler *, callback, callback, callback) \
-  F(void, SCIPexprhdlrSetEstimate, handler *, callback, callback) \
-  F(void, SCIPexprhdlrSetHash, handler *, callback) \
-  F(void, SCIPexprhdlrSetIntEval, handler *, callback) \
-  F(handler *, SCIPfindExprhdlr, scip *, const char *) \
-  F(retcode, SCIPfixParam, scip *, const char *) \
-  F(int, SCIPgetNOrigVars, scip *) \
-  F(void **, SCIPgetOrigVars, scip *) \
-  F(retcode, SCIPincludeExprhdlr, scip *, handler **, const char *, const char *, unsigned, \
-    callback, void *) \
-  F(double, SCIPinfinity, scip *) \
-  F(void, SCIPmessagePrintError, const char *, ...) \
-  F(retcode, SCIPreleaseCons, scip *, void **) \
-  F(retcode, SCIPreleaseExpr, scip *, expression **) \
-  F(retcode, SCIPsetIntParam, scip *, const char *, int) \
-  F(retcode, SCIPunfixParam, scip *, const char *) \
-  F(int, SCIPvarGetProbindex, void *)
 
 #define DECLARE(result, name, ...) static result (*name)(__VA_ARGS__);
 FUNCTIONS(DECLARE)
@@ -79,52 +34,86 @@ void cx_scip_bind(size_t index, callback address) {
   } while (0)
 #define UNUSED __attribute__((unused))
 
-static retcode fail(void) {
-  SCIPmessagePrintError("%s\n", cx_tangents_failure(false));
+static _Thread_local scip *watched;
+
+void *cx_scip_watch(void *model) {
+  scip *before = watched;
+  watched = model;
+  cx_tangents_forget_failure();
+  return before;
+}
+
+/* In one stage SCIP refuses. Every later evaluation fails too, and asks again. */
+static void interrupt(scip *model) {
+  if (SCIPgetStage(model) != STARTING_TO_SOLVE) SCIPinterruptSolve(model);
+}
+
+/* An error leaves SCIP's memory in disorder, so it is returned only if nobody else will tell.
+ * Otherwise SCIP goes on for a while, and the callback must have given it harmless results. */
+static retcode fail(scip *model) {
+  if (watched) {
+    interrupt(model); /* it may be a heuristic's copy */
+    interrupt(watched);
+    return OKAY;
+  }
+  SCIPmessagePrintError("%s\n", cx_tangents_failure());
+  cx_tangents_forget_failure();
   return ERROR;
 }
 
 static double valid(double value) { return isfinite(value) ? value : INVALID; }
 
-/* The expression's function, evaluated at the values of its children; NULL after a failure. */
-static cx_tangents *at_children(expression *node) {
+/* The expression's function, with the bounds that the user's variables have now. Presolving
+ * replaces those variables, and its copy of the function keeps the bounds that they had. */
+static cx_tangents *function_of(scip *model, expression *node) {
   cx_tangents *self = SCIPexprGetData(node);
+  expression **children = SCIPexprGetChildren(node);
+  for (size_t index = 0; index < self->size; index++) {
+    if (!SCIPisExprVar(model, children[index])) continue;
+    void *variable = SCIPgetVarExprVar(children[index]);
+    if (!SCIPvarIsOriginal(variable)) break;
+    self->lower[index] = SCIPvarGetLbOriginal(variable);
+    self->upper[index] = SCIPvarGetUbOriginal(variable);
+  }
+  return self;
+}
+
+/* That function, evaluated at the values of the children; NULL after a failure. */
+static cx_tangents *at_children(scip *model, expression *node) {
+  cx_tangents *self = function_of(model, node);
   expression **children = SCIPexprGetChildren(node);
   for (size_t index = 0; index < self->size; index++)
     self->point[index] = SCIPexprGetEvalValue(children[index]);
   return cx_tangents_evaluate(self) ? self : NULL;
 }
 
-static retcode evaluate(UNUSED scip *model, expression *node, double *value, UNUSED void *at) {
-  cx_tangents *self = at_children(node);
-  if (!self) return fail();
-  *value = valid(self->result[0]);
-  return OKAY;
+static retcode evaluate(scip *model, expression *node, double *value, UNUSED void *at) {
+  cx_tangents *self = at_children(model, node);
+  *value = self ? valid(self->result[0]) : INVALID;
+  return self ? OKAY : fail(model);
 }
 
-static retcode differentiate(UNUSED scip *model, expression *node, int child, double *slope) {
-  cx_tangents *self = at_children(node);
-  if (!self) return fail();
-  *slope = valid(self->result[1 + child]);
-  return OKAY;
+static retcode differentiate(scip *model, expression *node, int child, double *slope) {
+  cx_tangents *self = at_children(model, node);
+  *slope = self ? valid(self->result[1 + child]) : INVALID;
+  return self ? OKAY : fail(model);
 }
 
-static retcode differentiate_along(UNUSED scip *model, expression *node, double *slope,
+static retcode differentiate_along(scip *model, expression *node, double *slope,
                                    UNUSED void *direction) {
-  cx_tangents *self = at_children(node);
-  if (!self) return fail();
+  cx_tangents *self = at_children(model, node);
   expression **children = SCIPexprGetChildren(node);
   double sum = 0;
-  for (size_t index = 0; index < self->size; index++)
+  for (size_t index = 0; self && index < self->size; index++)
     sum += self->result[1 + index] * SCIPexprGetDot(children[index]);
-  *slope = valid(sum);
-  return OKAY;
+  *slope = self ? valid(sum) : INVALID;
+  return self ? OKAY : fail(model);
 }
 
 /* No cut excludes a point outside the domain, so SCIP must be told when it has fixed one. */
-static retcode enclose(UNUSED scip *model, expression *node, interval *range, UNUSED callback find,
+static retcode enclose(scip *model, expression *node, interval *range, UNUSED callback find,
                        UNUSED void *data) {
-  cx_tangents *self = SCIPexprGetData(node);
+  cx_tangents *self = function_of(model, node);
   expression **children = SCIPexprGetChildren(node);
   *range = (interval){-UNBOUNDED, UNBOUNDED};
   for (size_t index = 0; index < self->size; index++) {
@@ -132,21 +121,21 @@ static retcode enclose(UNUSED scip *model, expression *node, interval *range, UN
     if (child.lower != child.upper) return OKAY;
     self->point[index] = child.lower;
   }
-  if (!cx_tangents_evaluate(self)) return fail();
+  if (!cx_tangents_evaluate(self)) return fail(model);
   if (!isfinite(self->result[0])) *range = (interval){1, -1};
   return OKAY;
 }
 
-static retcode estimate(UNUSED scip *model, expression *node, UNUSED interval *local,
-                        interval *global, double *point, scip_bool from_above, double target,
-                        double *slopes, double *constant, scip_bool *is_local, scip_bool *success,
+static retcode estimate(scip *model, expression *node, UNUSED interval *local, interval *global,
+                        double *point, scip_bool from_above, double target, double *slopes,
+                        double *constant, scip_bool *is_local, scip_bool *success,
                         scip_bool *gains_from_branching) {
   cx_tangents *self = SCIPexprGetData(node);
-  *success = !from_above;
+  *success = false;
   if (from_above) return OKAY;
-  for (size_t index = 0; index < self->size; index++) /* the declaration holds within the bounds */
+  for (size_t index = 0; index < self->size; index++)
     self->point[index] = fmin(fmax(point[index], global[index].lower), global[index].upper);
-  if (!cx_tangents_find(self, target, slopes, constant)) return fail();
+  if (!cx_tangents_find(self, target, slopes, constant)) return fail(model);
   *is_local = false;
   *success = !self->missed; /* SCIP would add that cut for ever, where it should branch */
   for (size_t index = 0; index < self->size; index++) gains_from_branching[index] = self->missed;
@@ -170,15 +159,15 @@ static bool sample(cx_tangents *self, const interval *bounds, double *slopes) {
 }
 
 /* One tangent bounds the first LP, since the variables are bounded. */
-static retcode estimate_first(UNUSED scip *model, expression *node, interval *bounds,
-                              scip_bool from_above, double **slopes, double *constants,
-                              int *count) {
+static retcode estimate_first(scip *model, expression *node, interval *bounds, scip_bool from_above,
+                              double **slopes, double *constants, int *count) {
   cx_tangents *self = SCIPexprGetData(node);
-  *count = !from_above;
+  *count = 0;
   if (from_above) return OKAY;
-  if (!sample(self, bounds, *slopes)) return fail();
+  if (!sample(self, bounds, *slopes)) return fail(model);
   memcpy(self->point, self->function.anchor, self->size * sizeof(double));
-  return cx_tangents_find(self, -INFINITY, *slopes, constants) ? OKAY : fail();
+  *count = cx_tangents_find(self, -INFINITY, *slopes, constants);
+  return *count ? OKAY : fail(model);
 }
 
 static int compare(scip *model, expression *first, expression *second) {
@@ -200,8 +189,8 @@ static retcode hash(UNUSED scip *model, expression *node, unsigned *key, unsigne
 }
 
 static retcode copy_data(UNUSED scip *target, UNUSED handler *kind, cx_tangents **copy,
-                         UNUSED scip *source, expression *node) {
-  *copy = cx_tangents_create(&SCIPexprGetData(node)->function);
+                         scip *source, expression *node) {
+  *copy = cx_tangents_copy(function_of(source, node));
   return *copy ? OKAY : NO_MEMORY;
 }
 

@@ -10,6 +10,10 @@ const char *cx_scip_symbol(size_t index);
 /* Gives that function's address. Give all, once, before anything else is called. */
 void cx_scip_bind(size_t index, void (*address)(void));
 
+/* Promises that the calling thread will look for a failure after it has solved this SCIP, and
+ * forgets any earlier failure. NULL ends the promise. Returns the SCIP that was watched before. */
+void *cx_scip_watch(void *scip);
+
 /* Whether a SCIP_VAR is an original variable of a SCIP. */
 bool cx_scip_owns(void *scip, void *variable);
 

@@ -13,15 +13,13 @@ static const double STEEPEST = 1e6;
 
 static _Thread_local cx_failure failure;
 
-const char *cx_tangents_failure(bool take) {
-  const char *text = cx_failure_text(&failure);
-  if (take) failure.claimed = failure.written = false;
-  return text;
-}
+const char *cx_tangents_failure(void) { return cx_failure_text(&failure); }
+
+void cx_tangents_forget_failure(void) { failure.claimed = failure.written = false; }
 
 cx_tangents *cx_tangents_create(const cx_convex *function) {
   size_t bytes = cyxla_input(function->executable, 0)->bytes, size = bytes / sizeof(double);
-  size_t doubles = 2 * size + HISTORY * (2 * size + 1);
+  size_t doubles = 4 * size + HISTORY * (2 * size + 1);
   cx_tangents *self =
       calloc(1, sizeof *self + doubles * sizeof(double) + strlen(function->name) + 1);
   if (!self || cyxla_context_create(function->executable, &self->context) != CYXLA_OK) {
@@ -30,7 +28,11 @@ cx_tangents *cx_tangents_create(const cx_convex *function) {
   }
   self->size = size;
   self->point = (double *)(self + 1);
-  self->history = self->point + 2 * size;
+  self->lower = self->point + 2 * size;
+  self->upper = self->lower + size;
+  self->history = self->upper + size;
+  for (size_t index = 0; index < size; index++)
+    self->lower[index] = -INFINITY, self->upper[index] = INFINITY;
   self->x = cyxla_context_input(self->context, 0);
   self->result = cyxla_context_output(self->context, 0);
   self->function = *function;
@@ -41,6 +43,12 @@ cx_tangents *cx_tangents_create(const cx_convex *function) {
   return self;
 }
 
+cx_tangents *cx_tangents_copy(const cx_tangents *source) {
+  cx_tangents *self = cx_tangents_create(&source->function);
+  if (self) memcpy(self->lower, source->lower, 2 * self->size * sizeof(double));
+  return self;
+}
+
 void cx_tangents_destroy(cx_tangents *self) {
   if (self) cyxla_context_destroy(self->context);
   free(self);
@@ -48,7 +56,8 @@ void cx_tangents_destroy(cx_tangents *self) {
 
 static bool run(cx_tangents *self) {
   const void *inputs[] = {self->x, self->function.constants};
-  self->has_result = cyxla_execute(self->context, inputs, (void *[]){self->result}) == CYXLA_OK;
+  self->has_result = !cx_tangents_failure() &&
+                     cyxla_execute(self->context, inputs, (void *[]){self->result}) == CYXLA_OK;
   if (!self->has_result)
     cx_failure_record(&failure, "%s failed: %s", self->function.name, cyxla_last_error());
   return self->has_result;
@@ -56,6 +65,10 @@ static bool run(cx_tangents *self) {
 
 bool cx_tangents_evaluate(cx_tangents *self) {
   size_t bytes = self->size * sizeof(double);
+  for (size_t index = 0; index < self->size; index++) {
+    if (self->point[index] <= self->lower[index]) self->point[index] = self->lower[index];
+    if (self->point[index] >= self->upper[index]) self->point[index] = self->upper[index];
+  }
   if (self->has_result && memcmp(self->x, self->point, bytes) == 0) return true;
   memcpy(self->x, self->point, bytes);
   return run(self);

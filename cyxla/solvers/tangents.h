@@ -18,8 +18,9 @@ typedef struct {
 typedef struct {
   cx_convex function;
   size_t size;
-  double *point;      /* the caller's, to fill before it evaluates */
-  double *x, *result; /* where the program last ran, and what it gave */
+  double *lower, *upper; /* where it is convex; the caller's to change */
+  double *point;         /* the caller's, to fill before it evaluates */
+  double *x, *result;    /* where the program last ran, and what it gave */
   bool has_result;
   cyxla_context *context;
   double *history; /* the latest tangents, each a point and its result */
@@ -28,11 +29,13 @@ typedef struct {
   size_t misses; /* since a point last lay inside */
 } cx_tangents;
 
-/* Copies what `function` points to. NULL if memory is short. */
+/* Copies what `function` points to, and sets no bounds. Both give NULL if memory is short. */
 cx_tangents *cx_tangents_create(const cx_convex *function);
+cx_tangents *cx_tangents_copy(const cx_tangents *source);
 void cx_tangents_destroy(cx_tangents *self);
 
-/* Leaves the result at `point`. This and the next return false after a failure. */
+/* Moves `point` within the bounds, and leaves the result there. A solver oversteps them by its
+ * tolerance, where 1 / x is hugely negative. This and the next return false after a failure. */
 bool cx_tangents_evaluate(cx_tangents *self);
 
 /* A tangent at `point`; or, where that is too steep or does not exist, one on the way to the
@@ -40,8 +43,8 @@ bool cx_tangents_evaluate(cx_tangents *self);
  * to be convex, or if the caller is stuck outside the domain. */
 bool cx_tangents_find(cx_tangents *self, double target, double *slopes, double *constant);
 
-/* The calling thread's first failure since it last took one, or NULL. The text lasts until that
- * thread's next failure. */
-const char *cx_tangents_failure(bool take);
+/* The calling thread's first failure, or NULL. No program runs on it until that is forgotten. */
+const char *cx_tangents_failure(void);
+void cx_tangents_forget_failure(void);
 
 #endif

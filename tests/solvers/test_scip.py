@@ -1,11 +1,15 @@
+import ctypes
 import gc
 import itertools
+import signal
 import sys
+import threading
 
 import jax.numpy as jnp
 import numpy as np
 import pyscipopt
 import pytest
+from building import python
 from solver_models import failing
 
 import cyxla as cx
@@ -106,6 +110,30 @@ def test_domains_kinks_and_steep_slopes(function, bounds, best):
     assert solved(model) == pytest.approx(best, abs=1e-4)
 
 
+@pytest.mark.parametrize("widened", [False, True])
+@pytest.mark.parametrize("seed", [13, 17])
+def test_a_pole_on_a_bound_is_never_seen_from_outside(seed, widened):
+    random = np.random.default_rng(seed)
+    a, b, tie = random.normal(size=(4, 4)), random.normal(size=4), random.integers(-2, 3, 3) / 2
+    prices, offset = random.normal(size=4) * 0.3, random.integers(3)
+
+    def cost(x, a, b):
+        return (1 / x).sum(axis=-1) + abs(x @ a.T + b).sum(axis=-1) / 4
+
+    model, _ = new_model()
+    x = [model.addVar(vtype=kind, lb=2 * widened, ub=4) for kind in "IIIC"]
+    model.addCons(x[3] == tie @ x[:3] + offset)
+    objective = convex(cost)(model, x, a, b) + prices @ x
+    scip.set_objective(model, objective)
+    for variable in x:
+        model.chgVarLb(variable, 0)
+    grid = np.array(list(itertools.product(range(1, 5), repeat=3)))
+    grid = np.column_stack([grid, grid @ tie + offset])
+    grid = grid[(grid[:, 3] > 0) & (grid[:, 3] <= 4)]
+    best = (cost(grid, a, b) + grid @ prices).min()
+    assert [solved(model), objective.value()] == pytest.approx([best, best], abs=1e-5)
+
+
 def test_pytrees_matrices_and_integer_constants(way):
     model, _ = new_model()
     matrix, scale = model.addMatrixVar((2, 3), vtype="I", ub=9), model.addVar(ub=9)
@@ -197,16 +225,73 @@ def test_a_continuum_outside_the_domain_is_an_error_and_no_endless_search():
         scip.optimize(outside_the_domain("C"))
 
 
-def test_a_failing_program_is_raised():
-    armed = []
-    model, (x,) = new_model(1, lb=-1, ub=4)
-    function = convex(lambda x, c: x * failing("broken", c, lambda _: armed), host_callbacks=True)
-    scip.set_objective(model, function(model, x, 1.0))
-    del function
+def test_a_failure_at_any_point_is_raised_and_leaves_the_model_usable(capfd):
+    calls, limit = [], []
+
+    def is_due(_):
+        calls.append(None)
+        return limit and len(calls) > limit[0]
+
+    def cost(x, c):
+        return jnp.sum(jnp.cosh(x - failing("broken", c, is_due)))
+
+    model, x = new_model(3, lb=-4, ub=4)
+    model.chgVarType(x[0], "I")
+    scip.set_objective(model, convex(cost, host_callbacks=True)(model, x, 0.25))
     gc.collect()
-    armed.append(True)
-    with pytest.raises(cx.ExecutionError, match="broken"):
-        scip.optimize(model)
+    calls.clear()
+    assert solved(model) == pytest.approx(2 + np.cosh(0.25), abs=1e-5)
+    model.freeTransform()
+    for count in (0, 1, 3, 10, 20, 25, 30):
+        limit[:], calls[:] = [count], []
+        with pytest.raises(cx.ExecutionError, match="broken"):
+            scip.optimize(model)
+        assert len(calls) == count + 1
+    limit.clear()
+    assert solved(model) == pytest.approx(2 + np.cosh(0.25), abs=1e-5)
+    assert "ERROR" not in "".join(capfd.readouterr())
+
+
+def test_pyscipopts_own_optimize_prints_the_reason():
+    printed = python("""
+        import os, pyscipopt
+        from cyxla.solvers import scip
+
+        os.dup2(1, 2)
+        model = pyscipopt.Model()
+        x = model.addVar(ub=4)
+        scip.set_objective(model, scip.Function(lambda x: x**3, curvature="convex")(model, x))
+        model.chgVarLb(x, -9)
+        try:
+            model.optimize()
+        except Exception as error:
+            print(error, flush=True)
+        os._exit(0)
+    """)
+    assert "declared curvature" in printed and "unspecified error" in printed
+
+
+def sigint_handler():
+    """As the kernel knows it. `signal.getsignal` tells only what Python last set."""
+    get = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
+    return get(signal.SIGINT)
+
+
+def test_many_threads_solve_and_leave_ctrl_c_to_python(distance):
+    models = [new_model(2, lb=-4, ub=4) for _ in range(70)]
+    for model, x in models:
+        model.addCons(x[0] + x[1] >= 2)
+        model.chgVarType(x[0], "I")
+        scip.set_objective(model, distance(model, x, 0.0))
+    before = sigint_handler()
+    threads = [threading.Thread(target=scip.optimize, args=(model,)) for model, _ in models]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert [model.getObjVal() for model, _ in models] == pytest.approx([2] * 70, abs=1e-5)
+    assert not models[0][0].getParam("nlp/disable")
+    assert sigint_handler() == before
 
 
 @pytest.mark.parametrize(
@@ -228,6 +313,8 @@ def test_a_failing_program_is_raised():
         (lambda m, f, x: f(new_model(1)[0], x, 0.0), "another model"),
         (lambda m, f, x: f(x, 0.0), "must be a pyscipopt.Model"),
         (lambda m, f, x: f(m, x, 0.0).value(), "no solution"),
+        (lambda m, f, x: (m.free(), scip.optimize(m)), "has been freed"),
+        (lambda m, f, x: (f(m, x, 0.0), m.free())[0].value(), "has been freed"),
         (lambda m, f, x: (m.optimize(), f(m, x, 0.0)), "freeTransform"),
         (lambda m, f, x: convex(lambda x: -jnp.log(-1 - x))(m, x), "not finite at any"),
         (lambda m, f, x: convex(jnp.exp)(m, [x, x]), "one real number"),

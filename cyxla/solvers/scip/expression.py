@@ -9,9 +9,8 @@ import math
 import numbers
 from typing import Any, NoReturn, Protocol
 
-from cyxla.errors import ArgumentError, ExecutionError
+from cyxla.errors import ArgumentError
 from cyxla.options import check_choice
-from cyxla.solvers import _scip
 from cyxla.solvers.scip import library
 
 
@@ -54,6 +53,7 @@ class Expression:
 
     def value(self, solution: Any = None) -> float:
         """Its value at a solution; by default at the model's best."""
+        library.address(self._model)
         if solution is None:
             if not self._model.getNSols():
                 raise ArgumentError("The model has no solution. Solve it, and check its status.")
@@ -130,14 +130,3 @@ def set_objective(model: Any, expression: Any, sense: str = "minimize") -> None:
         model.addCons(sign * (objective - bound) <= 0)
         objective = bound
     model.setObjective(objective, sense)
-
-
-def optimize(model: Any) -> None:
-    """As `model.optimize()`, but without the GIL, and a function's failure is raised in full."""
-    library.check_model(model)
-    _scip.take_failure()
-    try:
-        model.optimizeNogil()
-    finally:
-        if failure := _scip.take_failure():
-            raise ExecutionError(failure) from None

@@ -61,8 +61,11 @@ class Term:
         return variable
 
     def value(self, solution: Any) -> float:
-        """The function's value at a solution."""
-        x = [self.model.getSolVal(solution, variable) for variable in self.arguments.variables]
+        """The function's value at a solution, which is moved within the bounds as it is for SCIP."""
+        x = [
+            min(max(self.model.getSolVal(solution, v), v.getLbOriginal()), v.getUbOriginal())
+            for v in self.arguments.variables
+        ]
         return float(self.executable.run([x, self.arguments.constants])[0][0])
 
 

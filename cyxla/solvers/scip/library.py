@@ -32,29 +32,33 @@ def pyscipopt() -> Any:
     return module
 
 
-def check_model(model: object) -> None:
-    """Raises unless it is a model."""
+def address(model: Any) -> int:
+    """The address of a model's SCIP. It raises for anything but a living model."""
     if not isinstance(model, pyscipopt().Model):
         raise ArgumentError(
             f"The first argument must be a pyscipopt.Model, but is a {type(model).__name__}."
         )
+    try:
+        return _runtime.capsule_address(model.to_ptr(False))
+    except ValueError:  # a capsule cannot hold NULL
+        raise ArgumentError("The model has been freed. Use it only before model.free().") from None
 
 
 def open_model(model: Any) -> int:
     """The address of a model's SCIP, which must be able to take constraints."""
-    check_model(model)
+    scip = address(model)
     if model.getStage() != _PROBLEM_STAGE:
         raise ArgumentError(
             f"The model takes no new function in the stage {model.getStageName()}. After a solve, "
             "call model.freeTransform() first."
         )
-    return _runtime.capsule_address(model.to_ptr(False))
+    return scip
 
 
 def addresses(model: Any, variables: list[Any]) -> list[int]:
     """The SCIP_VAR of each of a model's variables."""
     scip, found = open_model(model), [variable.ptr() for variable in variables]
-    if not all(_scip.owns(scip, address) for address in found):
+    if not all(_scip.owns(scip, variable) for variable in found):
         raise ArgumentError(
             "A variable belongs to another model, or was deleted. Pass this model's variables."
         )
