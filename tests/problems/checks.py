@@ -94,11 +94,25 @@ def _outcome(program, way, points, expected, is_sparse):
 
 
 def check(problem, ways, announce=lambda stage: None):
-    """The record of a problem. `announce` hears of each stage as it begins. Needs x64 on."""
+    """The record of a problem. `announce` hears of each stage as it begins. Needs x64 on.
+
+    The reference is first compiled without LLVM's optimisations, which is quick but fuses no
+    products with sums. What fails against that gets jax.jit's default for its reference.
+    """
+    record = _check(problem, ways, _QUICK, announce)
+    outcomes = record.get("outcomes", [])
+    if any(outcome["status"] == "failed" for outcome in outcomes):
+        for k, again in enumerate(_check(problem, ways, None, announce).get("outcomes", ())):
+            if outcomes[k]["status"] == "failed":
+                outcomes[k] = again
+    return record
+
+
+def _check(problem, ways, compiler_options, announce):
     announce("reference")
     try:
         points = problem.points()
-        dense = jax.jit(problem.dense, compiler_options=_QUICK)
+        dense = jax.jit(problem.dense, compiler_options=compiler_options)
         references = zip(*(expectations(dense, args) for args in points), strict=True)
     except Exception as error:
         return {"no reference": f"{type(error).__name__}: {error}".splitlines()[0]}

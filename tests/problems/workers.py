@@ -1,10 +1,10 @@
 """Checks problems in a child process, so that a crash or a hang costs only one of them."""
 
-import contextlib
 import importlib
 import itertools
 import multiprocessing
 import time
+from collections import Counter
 
 
 def _serve(connection, collection, ways, most_variables):
@@ -27,9 +27,9 @@ def _serve(connection, collection, ways, most_variables):
             record |= checks.check(problems.problem(name), ways, announce)
         jax.clear_caches()
         announce("done")
-        seconds = {
-            a: round(stop - start, 2) for (a, start), (_, stop) in itertools.pairwise(stages)
-        }
+        seconds = Counter()
+        for (stage, start), (_, stop) in itertools.pairwise(stages):
+            seconds[stage] += round(stop - start, 2)
         connection.send(record | {"seconds": seconds})
 
 
@@ -70,7 +70,7 @@ class Worker:
         return {"name": name, "lost": f"{how}, in the stage {stage!r}"}
 
     def stop(self):
-        with contextlib.suppress(AttributeError):
+        if self._process is not None:
             self._process.kill()
             self._process.join()
         self._process = None
