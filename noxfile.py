@@ -1,6 +1,7 @@
 """Every check of the project. Plain `nox` needs only pip and C and C++ compilers."""
 
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -101,18 +102,50 @@ def system(session: nox.Session) -> None:
     pytest(session, "-m", "system_tools or system_solvers")
 
 
-@nox.session(default=False)
-def c_only(session: nox.Session) -> None:
-    """libcyxla and its C tests without Python: plainly, then under ASan and UBSan."""
+def c_tests(session: nox.Session, *options: str, only: tuple[str, ...] = ()) -> None:
+    """Builds libcyxla without Python, and runs its C tests. They need the system's LAPACK."""
     session.install("meson", "ninja")
     folder = fresh_folder(session)
-    options = "-Dpython=disabled", "-Dtests=true", "-Dwerror=true"
-    for name, more in {
-        "plain": [],
-        "asan": ["-Db_sanitize=address,undefined", "-Doptimization=1"],
-    }.items():
-        session.run("meson", "setup", folder / name, *options, *more, silent=True)
-        session.run("meson", "test", "-C", folder / name, "--print-errorlogs")
+    common = "-Dpython=disabled", "-Dtests=true", "-Dwerror=true"
+    session.run("meson", "setup", folder, *common, *options, silent=True)
+    # Older sanitizers cannot start where the kernel places mappings very randomly.
+    fixed = subprocess.run("setarch -R true", shell=True, capture_output=True).returncode == 0
+    wrapper = ["--wrapper=setarch -R"] if fixed else []
+    session.run("meson", "test", "-C", folder, *wrapper, *only)
+
+
+@nox.session(default=False)
+def c_only(session: nox.Session) -> None:
+    """The C tests: every fault in turn, and threads."""
+    c_tests(session)
+
+
+@nox.session(default=False)
+def asan(session: nox.Session) -> None:
+    """The C tests under AddressSanitizer and UBSan."""
+    session.env["CFLAGS"] = "-fno-sanitize-recover=all"
+    c_tests(session, "-Db_sanitize=address,undefined", "-Doptimization=1", "-Ddebug=true")
+
+
+@nox.session(default=False)
+def tsan(session: nox.Session) -> None:
+    """The C test of threads under ThreadSanitizer."""
+    c_tests(session, "-Db_sanitize=thread", "-Doptimization=1", "-Ddebug=true", only=("threads",))
+
+
+@nox.session(default=False)
+@nox.parametrize("reader", ["loader", "jaxlib_reader"], ids=["loader", "jaxlib_reader"])
+def fuzz(session: nox.Session, reader: str) -> None:
+    """Ten minutes on one of our readers. The loader's needs Clang."""
+    install(session, "atheris", extras="cpu")
+    session.run("python", f"tests/fuzz/{reader}.py", "--seconds=600", *session.posargs)
+
+
+@nox.session(default=False)
+def soak(session: nox.Session) -> None:
+    """100 million direct calls and a million through PJRT, from four threads."""
+    session.install(".[cpu]")
+    session.run("python", "tests/benchmarks/soak.py", *session.posargs)
 
 
 @nox.session(default=False, reuse_venv=False)

@@ -21,7 +21,7 @@ jobs:
           - { python: "3.13", sessions: "matrix(3.13-newest)" }
           - { python: "3.14", sessions: "matrix(3.14-newest)" }
           - { python: "3.14t", sessions: "free_threaded" }
-          - { python: "3.12", sessions: "c_only docs routes" }
+          - { python: "3.12", sessions: "c_only asan tsan docs routes" }
           - { python: "3.12", sessions: "conda" }
     steps:
       - uses: actions/checkout@v4
@@ -32,6 +32,8 @@ jobs:
           python-version: ${{ matrix.python }}
       - if: matrix.sessions == 'conda'
         uses: mamba-org/setup-micromamba@v2
+      - if: contains(matrix.sessions, 'c_only')
+        run: sudo apt-get update && sudo apt-get install -y liblapack3
       - run: pip install nox && nox -s $SESSIONS
         env:
           SESSIONS: ${{ matrix.sessions }}

@@ -74,7 +74,7 @@ def get(name: str) -> bytes | None:
             return None
         file = files.read(path)
         unseal(file)
-    except (OSError, FileError):
+    except (OSError, FileError, MemoryError):
         return None
     with contextlib.suppress(OSError):
         os.utime(path, ns=(time.time_ns(),) * 2)

@@ -12,6 +12,7 @@ MAGIC = b"\x89CYXLA\r\n"
 FORMAT_VERSION = 1
 HEADER = struct.Struct("<8sIIQ")  # magic, version, checksum, size
 _REQUIRED = 1
+_MOST_BYTES = 2**40
 
 
 def _checksum(version: int, body: bytes | memoryview) -> int:
@@ -41,6 +42,8 @@ def check_header(start: bytes, size: int) -> None:
             f"The file is {'truncated' if size < expected else 'damaged'}: it has {size} bytes, "
             f"and should have {expected}. Copy or save it again."
         )
+    if size > _MOST_BYTES:
+        raise FileError("The file exceeds the limit of 1 TiB.")
 
 
 def unseal(file: bytes) -> memoryview:

@@ -25,6 +25,8 @@ def read(path: str | os.PathLike[str]) -> bytes:
             return file.read()
     except OSError as error:
         raise file_error(path, "read", error) from None
+    except MemoryError:
+        raise MemoryError(f"Out of memory: {path} is too large to read.") from None
     except FileError as error:
         raise FileError(f"{path}: {error}") from None
 
@@ -33,11 +35,17 @@ def write_atomically(
     path: str | os.PathLike[str], data: bytes, *, mode: int = 0o666, durable: bool = True
 ) -> None:
     """Replaces a file whole or not at all, keeping its permissions and any link to it."""
-    target = Path(os.path.realpath(path))
+    try:
+        _replace(Path(os.path.realpath(path)), data, mode, durable)
+    except OSError as error:
+        raise file_error(path, "write", error) from None
+
+
+def _replace(target: Path, data: bytes, mode: int, durable: bool) -> None:
+    if target.exists() and not target.is_file():
+        raise OSError(errno.EINVAL, "It is a folder or a device, not a regular file")
     partial = target.parent / f".{os.urandom(8).hex()}{PARTIAL_SUFFIX}"
     try:
-        if target.exists() and not target.is_file():
-            raise OSError(errno.EINVAL, "It is a folder or a device, not a regular file")
         with open(partial, "xb", opener=lambda at, how: os.open(at, how, mode)) as file:
             with contextlib.suppress(FileNotFoundError):
                 os.fchmod(file.fileno(), stat.S_IMODE(target.stat().st_mode))
@@ -46,8 +54,7 @@ def write_atomically(
                 file.flush()
                 os.fsync(file.fileno())
         partial.replace(target)
-    except OSError as error:
-        raise file_error(path, "write", error) from None
-    finally:
+    except BaseException:
         with contextlib.suppress(OSError):
             partial.unlink()
+        raise

@@ -59,5 +59,7 @@ class Reader:
 
     def numbers(self) -> tuple[int, ...]:
         """The next blob as words."""
-        inner = Reader(self.blob())
-        return tuple(iter(lambda: inner.word() if inner else -1, -1))
+        data = self.blob()
+        if len(data) % 8:
+            raise damaged("a list of numbers is cut short")
+        return struct.unpack(f"<{len(data) // 8}Q", data)

@@ -47,6 +47,9 @@ sources = files(
 )
 private_includes = include_directories('include', 'src')
 private_args = ['-DCYXLA_VERSION="@0@"'.format(meson.project_version())]
+if 'address' in get_option('b_sanitize')
+  private_args += '-DCX_POISON'
+endif
 
 # In a wheel the library, its header and its descriptions live inside the Python package.
 libdir = get_option('libdir')

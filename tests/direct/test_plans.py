@@ -35,6 +35,25 @@ def part(whole, offset, size):
     return dataclasses.replace(whole, offset=offset, size=size)
 
 
+def with_word(function, before, after):
+    """The function with one word of its plan changed."""
+    old, new = struct.pack("<Q", before), struct.pack("<Q", after)
+    assert function.plans[0].count(old) == 1
+    return dataclasses.replace(function, plans=(function.plans[0].replace(old, new),))
+
+
+SCRATCH = p.Slice(p.Space.SCRATCH, 0, 0, 48)
+COMPARATOR = p.Code(platform.machine(), b"1234", {"k": 0})
+SORT = saved(p.Sort("k", True, (SCRATCH,), (1, 6, 1)), code=COMPARATOR, scratch_size=4800 - 1)
+BYTES = cx.Signature(*[(cx.Spec("x", (48,), np.dtype(np.uint8)),)] * 2)
+PRODUCT = p.Dot(IN, IN, part(OUT, 0, 32), F64, 1, 2, 2, 3, False, True)
+
+
+def test_the_sound_forms_of_those_refused_below():
+    for function in (SORT, saved(PRODUCT), saved(PRODUCT, signature=BYTES, alignment=8)):
+        assert c_api.load_memory(format.encode(function)) == c_api.OK
+
+
 def test_a_copy_into_another_layout():
     x = np.arange(6.0).reshape(2, 3)
     (result,) = instantiate(saved(p.Transpose(IN, OUT, 8, ((3, 8), (2, 24))))).run([x])
@@ -71,6 +90,9 @@ def test_loops_nest():
         ),
         (saved(p.CustomCall("f", (p.Operand(IN, 12, (7,)),), (), {})), "does not fit its slice"),
         (saved(alignment=128), "alignment"),
+        (with_word(SORT, 4800, 40), "wrong operands"),  # the workspace overlaps the array
+        (with_word(SORT, 4800, 52), "wrong operands"),
+        (saved(PRODUCT, signature=BYTES), "wrong operands"),  # the caller's bytes may be unaligned
     ],
 )
 def test_the_validator_refuses(function, message):
@@ -83,7 +105,6 @@ def test_the_validator_refuses(function, message):
     [
         (saved(code=p.Code("riscv64")), "code is for riscv64"),
         (saved(code=p.Code(platform.machine(), imports=("no_such",))), "calls no_such"),
-        (saved(scratch_size=2**41), "limit of 1 TiB"),
         (dataclasses.replace(saved(), plans=(struct.pack("<Q", 2),)), "plan has version 2"),
     ],
 )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import jax.ffi
 import pytest
-from building import XLA_ABI, run
+from building import XLA_ABI, assert_statically, run
 
 import cyxla as cx
 from cyxla import _runtime
@@ -37,13 +37,6 @@ HANDLER_CALLERS_STACK 2 ABI_VERSION 0"""
 
 def pairs(text):
     return zip(text.split()[::2], text.split()[1::2], strict=True)
-
-
-def assert_statically(includes, conditions, *flags):
-    source = "".join(f"#include <{header}>\n" for header in includes)
-    source += "".join(f'_Static_assert({text}, "{text}");\n' for text in conditions)
-    folders = f"-I{cx.get_include()}", f"-I{XLA_ABI}"
-    run("cc", "-fsyntax-only", "-w", *folders, *flags, "-xc", "-", input=source)
 
 
 def test_exactly_the_interface_is_exported_and_declared():
@@ -126,6 +119,8 @@ def test_our_ffi_declarations_match_jaxlibs_header():
     names = re.findall(r"XLA_(\w+) = \d+", (XLA_ABI / "xla_abi/ffi.h").read_text())
     conditions += [f"XLA_{n} == +XLA_FFI_DataType_{n}" for n in names if not n.startswith("FFI")]
     header = (Path(jax.ffi.include_dir()) / "xla/ffi/api/c_api.h").read_text()
+    if "CustomOptions" not in header:
+        conditions = [c for c in conditions if "CustomOptions" not in c]
     if "GetDetails" not in header:
         conditions = [
             c.replace("XLA_FFI_Error_GetDetails", "XLA_FFI_Error_GetMessage") for c in conditions

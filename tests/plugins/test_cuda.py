@@ -1,14 +1,17 @@
 """The real CUDA plugin. These run only in their own nox sessions."""
 
+import ctypes
+import re
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from agreement import assert_agrees, reference
-from building import run
+from building import XLA_ABI, assert_statically, run
 from conformance_cases import CASES
 
 import cyxla as cx
-from cyxla.plugins import handlers
+from cyxla.plugins import discovery, handlers
 
 # JAX has no lowering of these for a GPU, or one whose signs and order are its own.
 NOT_COMPARABLE = (
@@ -39,6 +42,34 @@ def test_the_packages_kernels_are_found():
     targets = cx.lower(function, [np.eye(3)], platform="cuda").targets
     assert "cu_lu_pivots_to_permutation" in targets
     assert handlers.bind(targets, "cuda") == targets
+
+
+@pytest.mark.cuda_plugin
+def test_our_structs_are_as_large_as_it_demands():
+    """Given a struct that claims no size, it tells the size that it expects. That needs no GPU."""
+    plugin = ctypes.CDLL(discovery.find("cuda").path)
+    plugin.GetPjrtApi.restype = ctypes.POINTER(ctypes.c_size_t)
+    table = plugin.GetPjrtApi()
+    header = (XLA_ABI / "xla_abi/pjrt.h").read_text()
+    slots = {n: int(slot) for n, slot in re.findall(r"^PJRT_FUNCTION\((\w+), (\d+)", header, re.M)}
+
+    def call(name, *words):
+        arguments = (ctypes.c_size_t * 32)(*words)
+        function = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_void_p)(table[5 + slots[name]])
+        return function(arguments), arguments
+
+    def expected(name, *words):
+        _, text = call("Error_Message", 40, 0, call(name, *words)[0])
+        return int(re.search(rb"expected (\d+), got 0", ctypes.string_at(*text[3:5]))[1])
+
+    options = (ctypes.c_size_t * 32)()
+    demands = {f"{name}_Args": expected(name) for name, slot in slots.items() if slot > 1}
+    demands["ExecuteOptions"] = expected(
+        "LoadedExecutable_Execute", 80, 0, 0, ctypes.addressof(options)
+    )
+    assert len(demands) > 25
+    conditions = [f"sizeof(pjrt_{name}) >= {size}" for name, size in demands.items()]
+    assert_statically(["xla_abi/pjrt.h"], conditions)
 
 
 @pytest.mark.gpu

@@ -1,6 +1,7 @@
 """The device path: against a mock plugin under each platform's name, and on the real CPU plugin."""
 
 import ctypes
+import dataclasses
 import gc
 import itertools
 
@@ -12,6 +13,9 @@ from building import helper, mock_plugin
 from conformance_cases import CASES
 
 import cyxla as cx
+from cyxla import packing
+from cyxla.executable import instantiate
+from cyxla.plugins.discovery import Plugin
 
 pytestmark = pytest.mark.usefixtures("clean_plugins")
 MATRIX, VECTOR = np.arange(6, dtype=np.float32).reshape(2, 3), np.ones(4, np.float32)
@@ -45,13 +49,11 @@ def test_a_mock_device(platform):
         gc.collect()
 
 
-def test_every_failure_of_the_plugin_is_reported_and_leaks_nothing():
+def test_every_failure_of_the_plugin_is_raised_and_leaks_nothing():
     path = mock_plugin("cuda", "-DSEPARATE_COPY")
     mock, program = controls(path), cx.lower(doubled, [MATRIX, VECTOR], platform="cuda")
 
     def open_compile_run():
-        from cyxla.plugins.discovery import Plugin
-
         client = cx.Client(Plugin("cuda", str(path), "a test"))
         executable, _ = cx.compile_program(program, client=client, disk_cache=False)
         return executable.run([MATRIX, VECTOR])
@@ -69,6 +71,23 @@ def test_every_failure_of_the_plugin_is_reported_and_leaks_nothing():
             break
     assert nth > 15
     assert_agrees(outcome, doubled(MATRIX, VECTOR))
+
+
+@pytest.mark.parametrize("lacking", ["IncreaseExternalReferenceCount", "GetMemoryLayout"])
+def test_a_host_plugin_that_cannot_share_its_memory(lacking):
+    client = cx.initialize(mock_plugin("cpu", "-DMOCK_HOST=1", f"-DMOCK_LACKS=Buffer_{lacking}"))
+    function = cx.compile(doubled, MATRIX, VECTOR, client=client)
+    for factor in (1, 3):
+        assert_agrees(function(factor * MATRIX, VECTOR), doubled(factor * MATRIX, VECTOR))
+
+
+@pytest.mark.parametrize("outputs", [slice(1), slice(None, None, -1)], ids=["fewer", "swapped"])
+def test_a_signature_that_is_not_the_programs(outputs):
+    """The plugin would write its results past the end of our list."""
+    saved = packing.source_of(cx.lower(doubled, [MATRIX, VECTOR]))
+    wrong = cx.Signature(saved.signature.inputs, saved.signature.outputs[outputs])
+    with pytest.raises(cx.FileError, match="have different outputs"):
+        instantiate(dataclasses.replace(saved, signature=wrong), cx.initialize())
 
 
 def test_several_plugins_at_once():
@@ -106,6 +125,8 @@ def test_options_reach_the_plugin_and_a_gpu_does_not_preallocate():
         (lambda: helper("probes.c", name="probes.so"), {}, r"no working GetPjrtApi.*0\.81"),
         (lambda: mock_plugin("cpu", "-DMOCK_MINOR=54"), {}, r"version 0\.54.*needs 0\.81"),
         (lambda: mock_plugin("cpu"), {"unknown": 1}, r"PJRT 0\.90, cyxla.*option name: unknown"),
+        (lambda: mock_plugin("cpu", "-DMOCK_LACKS=Event_Await"), {}, "lacks the functions for"),
+        (lambda: mock_plugin("cpu", "-DMOCK_LACKS=Client_Create"), {}, "lacks PJRT_Client_Create"),
         (lambda: "/no/such/plugin.so", {}, "Cannot open the PJRT plugin"),
         (lambda: __file__, {}, "Cannot open the PJRT plugin"),
     ],

@@ -77,6 +77,11 @@ def test_an_entry_that_the_runtime_lacks_is_an_error(build, library):
         build(calling("futuristic"), 1.0).run([1.0])
 
 
+def test_a_handler_that_asks_for_options_gets_none(build, library):
+    cx.register_ffi_target("count_options", library.count_options)
+    assert build(calling("count_options"), 1.0).run([5.0], out=[np.ones(())]) == [0]
+
+
 @pytest.mark.parametrize("version", [4, 2], ids=["typed", "untyped"])
 def test_an_unknown_target_is_named(build, version):
     with pytest.raises(cx.CyxlaError, match="No handler is registered for 'nobodys'"):

@@ -50,6 +50,13 @@ def compile_native(output, source, *flags):
     return Path(output)
 
 
+def assert_statically(includes, conditions, *flags):
+    source = "".join(f"#include <{header}>\n" for header in includes)
+    source += "".join(f'_Static_assert({text}, "{text}");\n' for text in conditions)
+    folders = f"-I{cx.get_include()}", f"-I{XLA_ABI}"
+    run("cc", "-fsyntax-only", "-w", *folders, *flags, "-xc", "-", input=source)
+
+
 @functools.cache
 def helper(source, *flags, name=None):
     """A program of tests/support/native; or a library, if `name` ends in .so."""
@@ -60,7 +67,8 @@ def helper(source, *flags, name=None):
 
 def mock_plugin(platform, *flags):
     gpu = ["-DMOCK_GPU"] if platform in ("cuda", "rocm") else []
-    return helper("mock_plugin.c", f'-DMOCK_PLATFORM="{platform}"', *gpu, *flags, name="mock.so")
+    source = ROOT / "subprojects/libcyxla/tests/mock_plugin.c"
+    return helper(source, f'-DMOCK_PLATFORM="{platform}"', *gpu, *flags, name="mock.so")
 
 
 def handler_library():

@@ -3,6 +3,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Without this, AddressSanitizer would miss an overrun into the slack that aligns a block. */
+#ifdef CX_POISON
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(start, size) ((void)0)
+#endif
+
 struct cx_block {
   struct cx_block *next;
 };
@@ -20,7 +27,10 @@ void *cx_allocate(cx_arena *arena, size_t count, size_t size) {
   block->next = arena->blocks;
   arena->blocks = block;
   char *start = (char *)(block + 1);
-  return start + -(uintptr_t)start % CX_ALIGNMENT;
+  size_t before = -(uintptr_t)start % CX_ALIGNMENT;
+  ASAN_POISON_MEMORY_REGION(start, before);
+  ASAN_POISON_MEMORY_REGION(start + before + bytes, CX_ALIGNMENT - before);
+  return start + before;
 }
 
 char *cx_duplicate(cx_arena *arena, const void *data, size_t size) {

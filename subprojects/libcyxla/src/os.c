@@ -15,7 +15,7 @@
 #include <time.h>
 #include <unistd.h>
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER, plugin_lock = PTHREAD_MUTEX_INITIALIZER;
 static unsigned generation;
 static char library_path[CX_PATH_SIZE];
 
@@ -23,14 +23,44 @@ void cx_lock(void) { pthread_mutex_lock(&lock); }
 
 void cx_unlock(void) { pthread_mutex_unlock(&lock); }
 
+void cx_lock_plugins(void) { pthread_mutex_lock(&plugin_lock); }
+
+void cx_unlock_plugins(void) { pthread_mutex_unlock(&plugin_lock); }
+
 void cx_pause(void) { nanosleep(&(struct timespec){.tv_nsec = 10000}, NULL); }
 
 static void enter_child(void) {
   generation++;
+  pthread_mutex_init(&plugin_lock, NULL);
   cx_unlock();
 }
 
 unsigned cx_fork_generation(void) { return generation; }
+
+static _Atomic unsigned inside_blas, forks_waiting;
+
+void cx_blas_enter(void) {
+  for (inside_blas++; forks_waiting; inside_blas++) {
+    inside_blas--;
+    while (forks_waiting) cx_pause();
+  }
+}
+
+void cx_blas_leave(void) { inside_blas--; }
+
+static void close_blas(void) {
+  forks_waiting++;
+  while (inside_blas) cx_pause();
+}
+
+static void reopen_blas(void) { forks_waiting--; }
+
+static void reset_blas(void) {
+  inside_blas = 0;
+  forks_waiting = 0;
+}
+
+void cx_blas_guard_forks(void) { pthread_atfork(close_blas, reopen_blas, reset_blas); }
 
 /* The loader may know the library by a relative path, which a later chdir would spoil. */
 __attribute__((constructor)) static void start(void) {

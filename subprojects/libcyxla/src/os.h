@@ -41,9 +41,21 @@ bool cx_find_beside(const char *pattern, char path[CX_PATH_SIZE]);
 /* NULL if unset or empty. */
 const char *cx_environment(const char *name);
 
-/* The one lock, for what the process shares. It is not recursive, and it is safe across fork. */
+/* The lock for what the process shares. Fork waits for it, and so may a library's constructor
+ * while the loader is locked, so its holder must call neither the loader nor foreign code. */
 void cx_lock(void);
 void cx_unlock(void);
+
+/* The lock under which plugins are started and given handlers. Fork does not wait for it, since a
+ * plugin may itself fork, and a child never calls the plugins that it inherits. */
+void cx_lock_plugins(void);
+void cx_unlock_plugins(void);
+
+/* OpenBLAS hangs if the process forks during one of its calls, so fork waits for the threads that
+ * are between enter and leave. The latest hook runs first: guard again after opening a library. */
+void cx_blas_guard_forks(void);
+void cx_blas_enter(void);
+void cx_blas_leave(void);
 
 /* Lets other threads run for a moment. */
 void cx_pause(void);

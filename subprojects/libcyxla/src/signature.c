@@ -29,6 +29,10 @@ const char *cyxla_dtype_name(cyxla_dtype dtype) {
   return cyxla_dtype_size(dtype) ? dtypes[dtype].name : NULL;
 }
 
+size_t cx_dtype_alignment(cyxla_dtype dtype) {
+  return dtypes[dtype].size >> (dtype == CYXLA_COMPLEX64 || dtype == CYXLA_COMPLEX128);
+}
+
 int cx_dtype_to_pjrt(cyxla_dtype dtype) { return dtypes[dtype].pjrt; }
 
 cyxla_dtype cx_dtype_from_pjrt(int type) {

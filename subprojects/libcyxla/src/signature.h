@@ -20,6 +20,9 @@ cyxla_status cx_signature_read(cx_reader reader, cx_arena *arena, cx_signature *
 cyxla_status cx_spec_make(cyxla_dtype dtype, size_t rank, const void *shape, cx_reader name,
                           cx_arena *arena, cyxla_spec *out);
 
+/* What a caller's array is sure to have: for a complex number, the alignment of its parts. */
+size_t cx_dtype_alignment(cyxla_dtype dtype);
+
 /* PJRT's number for a dtype, and the reverse, which gives 0 for a type that we lack. */
 int cx_dtype_to_pjrt(cyxla_dtype dtype);
 cyxla_dtype cx_dtype_from_pjrt(int type);

@@ -1,13 +1,44 @@
-# The library's sources are built in, so that the linker can route their allocations to the test.
-faults = executable(
-  'test_faults',
-  ['test_faults.c', sources],
-  c_args: private_args,
-  dependencies: [xla_abi_dep, system_deps],
-  include_directories: private_includes,
-  link_args: '-Wl,--wrap=calloc,--wrap=malloc,--wrap=free,--wrap=mmap,--wrap=mmap64,--wrap=munmap,--wrap=mprotect',
-)
-saved = meson.global_source_root() / 'tests/storage/version1'
-foreach name : ['kernels', 'unrolled']
-  test('faults and threads, ' + name, faults, args: saved / name + '.cyxla', timeout: 120)
+# The library's objects are linked in, so that tests reach its insides and its calls to the system.
+saved_folder = meson.global_source_root() / 'tests/storage/version1'
+common = {
+  'dependencies': [xla_abi_dep, system_deps],
+  'include_directories': private_includes,
+  'objects': libcyxla.extract_all_objects(recursive: false),
+}
+
+mocks = []
+foreach platform, flag : {'cpu': '-DMOCK_HOST=1', 'cuda': '-DMOCK_GPU'}
+  mocks += shared_module(
+    'mock_' + platform,
+    'mock_plugin.c',
+    c_args: ['-DMOCK_PLATFORM="@0@"'.format(platform), flag],
+    dependencies: [xla_abi_dep, system_deps],
+  )
 endforeach
+
+wrapped = []
+foreach name : 'calloc malloc free mmap64 mprotect munmap open64 fstat64 pread64 close dlopen dlsym glob64'.split()
+  wrapped += '-Wl,--wrap=' + name
+endforeach
+
+foreach name, more : {'faults': ['faults.c'], 'threads': []}
+  program = executable(
+    'test_' + name,
+    ['test_@0@.c'.format(name), 'samples.c', more],
+    c_args: '-DSAVED_FOLDER="@0@"'.format(saved_folder),
+    link_args: name == 'faults' ? wrapped : [],
+    kwargs: common,
+  )
+  test(name, program, args: mocks, timeout: 300, verbose: true)
+endforeach
+
+# tests/fuzz/loader.py builds this with Clang, and gives it seeds.
+if '-fsanitize=fuzzer-no-link' in get_option('c_args')
+  executable(
+    'fuzz_loader',
+    'fuzz_loader.c',
+    c_args: '-DMOCK_PATH="@0@"'.format(mocks[0].full_path()),
+    link_args: '-fsanitize=fuzzer',
+    kwargs: common,
+  )
+endif

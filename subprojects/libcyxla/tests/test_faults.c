@@ -1,116 +1,183 @@
-/* test_faults FILE loads and runs a file whose function takes one array of nine doubles. It fails
- * every allocation and mapping in turn, then shares the executable among threads. */
-#define _POSIX_C_SOURCE 200809L
-#include <cyxla.h>
-#include <pthread.h>
-#include <stdatomic.h>
-#include <stdio.h>
-#include <stdlib.h>
+/* test_faults HOST_MOCK DEVICE_MOCK fails every allocation, mapping, file operation, request to the
+ * loader and PJRT call in turn: once alone, and once along with all that follow it in that call.
+ *
+ * The call must then give a status and a message, or recover. Made again, on the same objects, it
+ * must succeed; every result must be right; and at the end no more may be held than after a run
+ * with no fault. Each run is a process of its own, since plugins and LAPACK are opened only once.
+ */
+#define _GNU_SOURCE
+#include <math.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
-#define CHECK(condition) \
-  do { \
-    if (!(condition)) { \
-      fprintf(stderr, "line %d: %s (%s)\n", __LINE__, #condition, cyxla_last_error()); \
-      exit(1); \
-    } \
-  } while (0)
+#include "faults.h"
+#include "samples.h"
 
-void *__real_calloc(size_t, size_t), *__real_malloc(size_t), __real_free(void *);
-void *__real_mmap64(void *, size_t, int, int, int, off_t);
-int __real_munmap(void *, size_t), __real_mprotect(void *, size_t, int);
+static const char *host_path, *device_path;
+static char marker[200];
 
-static atomic_int countdown, live;
+static struct {
+  int held, injected[FAULT_KINDS], reported;
+  bool met_fault;
+} *shared;
 
-static int is_due(void) { return countdown > 0 && --countdown == 0; }
-
-static void *counted(void *memory) {
-  live++;
-  return memory;
+static void before_call(void) {
+  cyxla_load(NULL, NULL, NULL);
+  snprintf(marker, sizeof marker, "%s", cyxla_last_error());
+  faults.name = NULL;
 }
 
-void *__wrap_calloc(size_t count, size_t size) {
-  return is_due() ? NULL : counted(__real_calloc(count, size));
-}
-void *__wrap_malloc(size_t size) { return is_due() ? NULL : counted(__real_malloc(size)); }
-void __wrap_free(void *memory) {
-  live -= memory != NULL;
-  __real_free(memory);
-}
-void *__wrap_mmap64(void *at, size_t size, int rights, int flags, int file, off_t offset) {
-  return is_due() ? MAP_FAILED : counted(__real_mmap64(at, size, rights, flags, file, offset));
-}
-void *__wrap_mmap(void *at, size_t size, int rights, int flags, int file, off_t offset) {
-  return __wrap_mmap64(at, size, rights, flags, file, offset);
-}
-int __wrap_munmap(void *at, size_t size) {
-  live--;
-  return __real_munmap(at, size);
-}
-int __wrap_mprotect(void *at, size_t size, int rights) {
-  return is_due() ? -1 : __real_mprotect(at, size, rights);
+static bool is_optional(const char *call) {
+  static const char *const parts[] = {"Destroy", "Reference",     "Opaque", "Layout",
+                                      "GetCode", "GetExecutable", "Output", "Await"};
+  for (size_t index = 0; index < sizeof parts / sizeof *parts; index++)
+    if (strstr(call, parts[index])) return true;
+  return false;
 }
 
-enum { MOST_OUTPUTS = 8, MOST_VALUES = 4096 };
-typedef struct {
-  double values[MOST_OUTPUTS][MOST_VALUES];
-} results;
-
-static const cyxla_options direct_only = {sizeof direct_only, .engine = CYXLA_ENGINE_DIRECT};
-static const char *path;
-static results expected;
-
-static cyxla_status run(cyxla_executable *executable, results *out) {
-  static const double x[9] = {4, 1, 0.5, 1, 3, 0.25, 0.5, 0.25, 2};
-  void *outputs[MOST_OUTPUTS];
-  for (int index = 0; index < MOST_OUTPUTS; index++) outputs[index] = out->values[index];
-  return cyxla_call(executable, (const void *[]){x}, outputs);
-}
-
-static cyxla_status load_run_release(results *out) {
-  cyxla_executable *executable;
-  cyxla_status status = cyxla_load(path, &direct_only, &executable);
-  if (status == CYXLA_OK) status = run(executable, out);
-  cyxla_executable_release(executable);
-  return status;
-}
-
-static void *share(void *executable) {
-  static _Thread_local results own;
-  for (int round = 0; round < 50; round++) {
-    CHECK(run(executable, &own) == CYXLA_OK && !memcmp(&own, &expected, sizeof own));
-    CHECK(load_run_release(&own) == CYXLA_OK && !memcmp(&own, &expected, sizeof own));
+/* Whether the call must be made again. */
+static bool after_call(cyxla_status status, bool runs) {
+  faults.failing = false;
+  CHECK((status == CYXLA_OK) == !strcmp(marker, cyxla_last_error()) && *cyxla_last_error());
+  if (status == CYXLA_OK) {
+    CHECK(!faults.name || faults.kind == LOADER ||
+          (faults.kind == PLUGIN_CALL && is_optional(faults.name)));
+    return false;
   }
+  CHECK(faults.name);
+  /* A handler's failure, such as that of LAPACK's workspace, is the program's. */
+  if (faults.kind == ALLOCATION || faults.kind == MAPPING)
+    CHECK((status == CYXLA_OUT_OF_MEMORY || (runs && status == CYXLA_EXECUTION_FAILED)) &&
+          strstr(cyxla_last_error(), "memory"));
+  if (faults.kind == FILE_OPERATION) CHECK(status == CYXLA_IO_ERROR);
+  if (faults.kind == PLUGIN_CALL && !faults.persistent)
+    CHECK(strstr(cyxla_last_error(), "injected"));
+  shared->reported++;
+  return true;
+}
+
+#define ATTEMPT(call, runs) \
+  do before_call(); \
+  while (after_call(call, runs))
+#define STEP(call) ATTEMPT(call, false)
+#define RUN(call) ATTEMPT(call, true)
+
+/* A failure of the program itself stays a failure, whatever else goes wrong on its way. */
+static void run_with_nan(cyxla_context *context) {
+  float result[6];
+  CHECK(cyxla_execute(context, (const void *[]){(float[6]){NAN}}, (void *[]){result}));
+  faults.failing = false;
+}
+
+static void run_and_release(cyxla_executable *executable) {
+  cyxla_context *context;
+  float result[2][6] = {{0}};
+  STEP(cyxla_context_create(executable, &context));
+  RUN(cyxla_call(executable, (const void *[]){matrix}, (void *[]){result[0]}));
   cyxla_executable_release(executable);
-  return NULL;
+  faults.failing = false;
+  run_with_nan(context);
+  RUN(cyxla_execute(context, (const void *[]){matrix}, (void *[]){result[1]}));
+  CHECK(is_doubled(result[0]) && is_doubled(result[1]));
+  cyxla_context_destroy(context);
+  faults.failing = false;
+}
+
+static void saved_files(void) {
+  cyxla_executable *executables[SAVED_COUNT];
+  saved_results results;
+  for (int file = SAVED_COUNT; file--;) {
+    STEP(cyxla_load(saved_paths[file], &direct_only, &executables[file]));
+    for (int each = file; each < SAVED_COUNT; each++) {
+      RUN(cyxla_call(executables[each], saved_input, saved_outputs(&results)));
+      CHECK(saved_results_are_right(each, &results));
+    }
+  }
+  for (int file = 0; file < SAVED_COUNT; file++) cyxla_executable_release(executables[file]);
+}
+
+static void custom_call(void) {
+  sample file = plan_with_custom_call("doubling");
+  cyxla_executable *executable;
+  STEP(cyxla_register_handler("doubling", NULL, doubling, 0));
+  STEP(cyxla_load_memory(file.data, file.size, &direct_only, &executable));
+  run_and_release(executable);
+}
+
+static void count_bytes(void *count, const void *data, size_t size) {
+  *(size_t *)count = strnlen(data, size);
+}
+
+static void through_plugin(const char *platform, cyxla_client *client) {
+  cyxla_options options = {sizeof options, .client = client};
+  cyxla_executable *executables[3];
+  size_t size = 0;
+  STEP(cyxla_register_handler("doubling", platform, doubling, 0));
+  for (int cached = 0; cached < 2; cached++) {
+    sample file = program_for_mock(platform, "results=1", "doubling", cached);
+    STEP(cyxla_load_memory(file.data, file.size, &options, &executables[cached]));
+  }
+  STEP(cyxla_compile("results=1 doubling", 18, &matrix_spec, 1, &options, &executables[2]));
+  cyxla_client_release(client);
+  STEP(cyxla_executable_serialize(executables[2], count_bytes, &size));
+  CHECK(size == strlen("results=1"));
+  for (int index = 0; index < 3; index++) run_and_release(executables[index]);
+}
+
+static void device_plugin(void) {
+  cyxla_setting setting = {sizeof setting, "allocator", CYXLA_STRING, .string = "bfc"};
+  cyxla_client_options options = {sizeof options, .settings = &setting, .setting_count = 1};
+  cyxla_client *client;
+  STEP(cyxla_client_open(device_path, &options, &client));
+  through_plugin("cuda", client);
+}
+
+static void default_plugin(void) {
+  setenv("CYXLA_PJRT_PLUGIN", host_path, 1);
+  through_plugin("cpu", NULL);
+}
+
+/* With nth at 0, this only records what is held for good. */
+static void run_in_child(void (*scenario)(void), int nth, bool persistent) {
+  int status;
+  pid_t child = fork();
+  if (child == 0) {
+    object_counter *host = attach_mock(host_path), *device = attach_mock(device_path);
+    faults = (fault_state){.countdown = nth, .persistent = persistent};
+    scenario();
+    int held = faults.held + host() + device();
+    CHECK(!nth || held == shared->held);
+    shared->held = held;
+    shared->met_fault = !faults.countdown;
+    shared->injected[faults.kind] += nth && shared->met_fault;
+    _exit(0);
+  }
+  CHECK(waitpid(child, &status, 0) == child);
+  if (status) fprintf(stderr, "at fault %d, %s\n", nth, persistent ? "persistent" : "alone");
+  CHECK(status == 0);
 }
 
 int main(int argc, char **argv) {
-  CHECK(argc == 2);
-  path = argv[1];
-  CHECK(load_run_release(&expected) == CYXLA_OK && expected.values[0][0] != 0 && live == 0);
-
-  static results faulted;
-  int nth = 1;
-  for (int injected = 1; injected; nth++) {
-    countdown = nth;
-    cyxla_status status = load_run_release(&faulted);
-    injected = atomic_exchange(&countdown, 0) == 0;
-    CHECK((status != CYXLA_OK) == injected && live == 0);
-    CHECK(injected ? *cyxla_last_error() != 0 : !memcmp(&faulted, &expected, sizeof faulted));
-  }
-  CHECK(nth > 20);
-
-  cyxla_executable *executable;
-  pthread_t threads[4];
-  CHECK(cyxla_load(path, &direct_only, &executable) == CYXLA_OK);
+  CHECK(argc == 3);
+  host_path = argv[1];
+  device_path = argv[2];
+  shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  void (*const scenarios[])(void) = {saved_files, custom_call, device_plugin, default_plugin};
   for (int index = 0; index < 4; index++) {
-    cyxla_executable_retain(executable);
-    CHECK(pthread_create(&threads[index], NULL, share, executable) == 0);
+    run_in_child(scenarios[index], 0, false);
+    for (int nth = 1; shared->met_fault; nth++) {
+      run_in_child(scenarios[index], nth, false);
+      run_in_child(scenarios[index], nth, true);
+    }
   }
-  cyxla_executable_release(executable);
-  for (int index = 0; index < 4; index++) CHECK(pthread_join(threads[index], NULL) == 0);
-  CHECK(live == 0);
+  const char *const names[] = {"allocations", "mappings", "file operations", "loader requests",
+                               "PJRT calls"};
+  for (int kind = 0; kind < FAULT_KINDS; kind++) {
+    printf("%d %s, ", shared->injected[kind] / 2, names[kind]);
+    CHECK(shared->injected[kind] >= 5); /* the wrappers are in the way */
+  }
+  printf("each failed in two ways; %d failures were reported\n", shared->reported);
   return 0;
 }

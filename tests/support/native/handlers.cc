@@ -77,3 +77,19 @@ extern "C" XLA_FFI_Error *stateful(XLA_FFI_CallFrame *frame) {
                                       XLA_FFI_ExecutionStage_INSTANTIATE, &type};
   return frame->api->XLA_FFI_State_Get(&arguments);
 }
+
+// Returns how many options this execution has. Older headers lack XLA_FFI_CustomOptions_Get.
+extern "C" XLA_FFI_Error *count_options(XLA_FFI_CallFrame *frame) {
+  if (frame->extension_start) return deep(frame);
+  auto *result = static_cast<double *>(static_cast<XLA_FFI_Buffer *>(frame->rets.rets[0])->data);
+  struct {
+    size_t struct_size;
+    void *extension_start, *ctx;
+    const XLA_FFI_Attrs *attrs;
+  } arguments = {sizeof arguments, nullptr, frame->ctx};
+  auto entries =
+      reinterpret_cast<XLA_FFI_Error *(*const *)(void *)>(&frame->api->XLA_FFI_Error_Create);
+  if (XLA_FFI_Error *error = entries[19](&arguments)) return error;
+  *result = arguments.attrs->size;
+  return nullptr;
+}

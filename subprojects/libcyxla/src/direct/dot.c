@@ -61,8 +61,7 @@ bool cx_dot_check(const cx_step *step, const cx_slice *slices) {
   const uint64_t *numbers = step->numbers;
   if (numbers[DTYPE] >= CX_COUNT(kinds) || !kinds[numbers[DTYPE]].loops) return false;
   size_t width = cyxla_dtype_size((cyxla_dtype)numbers[DTYPE]);
-  return slices[2].size && (slices[0].offset | slices[1].offset | slices[2].offset) % width == 0 &&
-         cx_holds(&slices[0], numbers[BATCH], numbers[M], numbers[K], width) &&
+  return slices[2].size && cx_holds(&slices[0], numbers[BATCH], numbers[M], numbers[K], width) &&
          cx_holds(&slices[1], numbers[BATCH], numbers[K], numbers[N], width) &&
          cx_holds(&slices[2], numbers[BATCH], numbers[M], numbers[N], width);
 }
@@ -78,6 +77,7 @@ void cx_dot(const cx_step *step, const xla_kernel_argument *arrays) {
   const uint64_t *numbers = step->numbers;
   const uint64_t *m = &numbers[M], *n = &numbers[N], *k = &numbers[K];
   bool left_transposed = numbers[LEFT_TRANSPOSED], right_transposed = numbers[RIGHT_TRANSPOSED];
+  if (step->code) cx_blas_enter();
   for (size_t index = 0; index < numbers[BATCH]; index++) {
     char *at[3];
     for (int array = 0; array < 3; array++)
@@ -90,4 +90,5 @@ void cx_dot(const cx_step *step, const xla_kernel_argument *arrays) {
     else
       kinds[numbers[DTYPE]].loops(numbers, at[0], at[1], at[2]);
   }
+  if (step->code) cx_blas_leave();
 }

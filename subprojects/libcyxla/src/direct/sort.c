@@ -14,6 +14,11 @@ typedef struct {
   size_t first; /* the row's first element */
 } row;
 
+static bool overlap(const cx_slice *a, const cx_slice *b) {
+  return a->buffer == b->buffer && a->offset < b->offset + b->size &&
+         b->offset < a->offset + a->size;
+}
+
 bool cx_sort_check(const cx_step *step, const cx_slice *slices) {
   const uint64_t *numbers = step->numbers;
   size_t count = step->slice_count - 1;
@@ -23,10 +28,10 @@ bool cx_sort_check(const cx_step *step, const cx_slice *slices) {
   for (size_t index = 0; index < count; index++)
     if (!numbers[WIDTHS + index] || numbers[WIDTHS + index] > WIDEST ||
         !cx_holds(&slices[index], numbers[OUTER], numbers[LENGTH], numbers[INNER],
-                  numbers[WIDTHS + index]))
+                  numbers[WIDTHS + index]) ||
+        overlap(&slices[index], &slices[count])) /* elements would overwrite the indices */
       return false;
-  return slices[count].offset % 8 == 0 &&
-         slices[count].size == 16 * count + (16 + WIDEST) * numbers[LENGTH];
+  return slices[count].size == 16 * count + (16 + WIDEST) * numbers[LENGTH];
 }
 
 static inline char *element(const row *row, size_t array, size_t index) {

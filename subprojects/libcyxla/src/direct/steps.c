@@ -2,7 +2,7 @@
 #include "direct/plan.h"
 #include "ffi/call.h"
 
-enum { PRIVATE_STACK = 1 };
+enum { PRIVATE_STACK = 1, MOST_STEPS = 1 << 24 };
 
 static cyxla_status check_slices(const cx_step *step, const cx_signature *signature,
                                  const cx_plan *plan) {
@@ -41,7 +41,16 @@ static bool find_code(cx_step *step, const cx_plan *plan) {
   return true;
 }
 
-static bool is_sound(cx_step *step, const cx_plan *plan) {
+/* Whether a slice starts at a multiple of `width`, wherever the caller's arrays lie. */
+static bool is_aligned(const cx_slice *slice, size_t width, const cx_signature *signature,
+                       const cx_plan *plan) {
+  if (slice->offset % width) return false;
+  if (slice->buffer >= signature->input_count + signature->output_count) return true;
+  return plan->alignment >= width ||
+         cx_dtype_alignment(signature->specs[slice->buffer].dtype) >= width;
+}
+
+static bool is_sound(cx_step *step, const cx_signature *signature, const cx_plan *plan) {
   const cx_slice *slices = plan->slices + step->first_slice;
   const uint64_t *numbers = step->numbers;
   switch (step->operation) {
@@ -65,9 +74,14 @@ static bool is_sound(cx_step *step, const cx_plan *plan) {
     case CX_FFI:
       return step->number_count == 0;
     case CX_DOT:
-      return has(step, 2, 1, 7) && cx_dot_check(step, slices);
+      if (!has(step, 2, 1, 7) || !cx_dot_check(step, slices)) return false;
+      for (int at = 0; at < 3; at++)
+        if (!is_aligned(&slices[at], cx_dtype_alignment((cyxla_dtype)numbers[0]), signature, plan))
+          return false;
+      return true;
     case CX_SORT:
-      return cx_sort_check(step, slices) && find_code(step, plan);
+      return cx_sort_check(step, slices) && find_code(step, plan) &&
+             is_aligned(&slices[step->slice_count - 1], sizeof(void *), signature, plan);
     default:
       return false;
   }
@@ -88,7 +102,7 @@ static cyxla_status read_step(cx_reader *reader, const cx_signature *signature, 
   step->number_count = numbers.size / 8;
   CX_COPY(step->numbers, &plan->arena, numbers.data, numbers.size);
   CX_TRY(check_slices(step, signature, plan));
-  CX_VALID(is_sound(step, plan), "a step has the wrong operands");
+  CX_VALID(is_sound(step, signature, plan), "a step has the wrong operands");
 
   if (operation == CX_DOT) step->code = cx_dot_find_routine(step);
   if (operation == CX_FFI) {
@@ -105,8 +119,13 @@ cyxla_status cx_steps_load(cx_reader *reader, const cx_signature *signature, cx_
   cx_reader slices = cx_blob(reader);
   CX_VALID(slices.size % sizeof(cx_slice) == 0, "a plan's table of slices is cut short");
   plan->slice_count = slices.size / sizeof(cx_slice);
-  CX_COPY(plan->slices, &plan->arena, slices.data, slices.size);
+  cx_reader ahead = *reader;
+  if (cx_word(&ahead) > MOST_STEPS)
+    return cx_fail(CYXLA_UNSUPPORTED,
+                   "The plan exceeds the limit of %d steps. Write its loops with lax.scan.",
+                   MOST_STEPS);
   plan->step_count = cx_count(reader, 6);
+  CX_COPY(plan->slices, &plan->arena, slices.data, slices.size);
   CX_NEW(plan->steps, &plan->arena, plan->step_count);
   size_t used = 0;
   for (cx_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {

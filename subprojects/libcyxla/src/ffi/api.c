@@ -89,6 +89,12 @@ static xla_ffi_error *tell_device(void *argument) {
   return NULL;
 }
 
+xla_ffi_error *cx_ffi_no_options(void *argument) {
+  static const xla_ffi_Attrs none = {.struct_size = sizeof none};
+  ((xla_ffi_CustomOptions_Get_Args *)argument)->attrs = &none;
+  return NULL;
+}
+
 static xla_ffi_error *refuse(void *argument) {
   (void)argument;
   return &unavailable;
@@ -108,7 +114,8 @@ static xla_ffi_Api api = {
                   [xla_ffi_Future_Create_slot] = create_future,
                   [xla_ffi_Future_SetAvailable_slot] = finish_future,
                   [xla_ffi_Future_SetError_slot] = fail_future,
-                  [xla_ffi_DeviceOrdinal_Get_slot] = tell_device},
+                  [xla_ffi_DeviceOrdinal_Get_slot] = tell_device,
+                  [xla_ffi_CustomOptions_Get_slot] = cx_ffi_no_options},
 };
 
 __attribute__((constructor)) static void refuse_the_rest(void) {

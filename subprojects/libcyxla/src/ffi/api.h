@@ -8,6 +8,9 @@
 
 const xla_ffi_Api *cx_ffi_api(void);
 
+/* Answers a handler that asks for the options of this execution, of which there are none. */
+xla_ffi_function cx_ffi_no_options;
+
 /* Waits for a future made through that API, frees it, and returns its error if it has one. */
 xla_ffi_error *cx_ffi_await(xla_ffi_future *future);
 

@@ -140,7 +140,7 @@ cyxla_status cx_ffi_call_run(const cx_ffi_call *call, const xla_kernel_argument 
                arguments ? operands->pointers + arguments : operands->pointers},
       .attrs = call->attributes,
   };
-  xla_ffi_error *error = ((xla_ffi_handler *)call->handler->function)(&frame);
+  xla_ffi_error *error = cx_handler_call(call->handler, &frame);
   if (!error && frame.future) error = cx_ffi_await(frame.future);
   return error ? cx_ffi_fail(call->handler->target, error) : CYXLA_OK;
 }

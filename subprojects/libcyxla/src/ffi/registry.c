@@ -31,11 +31,14 @@ static cyxla_status add(cx_handler wanted) {
     return cx_fail(CYXLA_INVALID_ARGUMENT,
                    "The custom call '%s' already has another handler for %s. Choose another name.",
                    wanted.target, wanted.platform);
-  cx_handler *handler;
-  CX_NEW(handler, &memory, 1);
+  /* One block, since nothing here is ever freed, not even after a failure. */
+  cx_handler *handler =
+      cx_allocate(&memory, 1, sizeof *handler + target.size + strlen(wanted.platform) + 2);
+  if (!handler) return CYXLA_OUT_OF_MEMORY;
+  char *names = (char *)(handler + 1);
   *handler = wanted;
-  CX_COPY(handler->target, &memory, wanted.target, target.size);
-  CX_COPY(handler->platform, &memory, wanted.platform, strlen(wanted.platform));
+  handler->target = strcpy(names, wanted.target);
+  handler->platform = strcpy(names + target.size + 1, wanted.platform);
   handler->next = handlers;
   handlers = handler;
   return CYXLA_OK;
@@ -53,8 +56,11 @@ cyxla_status cyxla_register_handler(const char *target, const char *platform, vo
                    "The custom call '%s' is untyped (api_version 0), which only GPU plugins run. "
                    "Port it to XLA's typed FFI.",
                    target);
+  bool uses_blas = !strncmp(target, "lapack_", strlen("lapack_"));
+  const cx_handler *before = handlers;
   cx_lock();
-  cyxla_status status = add((cx_handler){target, platform, handler, flags, NULL});
+  cyxla_status status = add((cx_handler){target, platform, handler, flags, uses_blas, NULL});
   cx_unlock();
+  if (uses_blas && handlers != before) cx_blas_guard_forks();
   return status;
 }

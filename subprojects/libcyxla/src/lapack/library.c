@@ -15,7 +15,8 @@ static const char *const beside[] = {"../../scipy.libs/libscipy_openblas*.so",
                                      "liblapack.so.3"};
 static const char *const on_the_system[] = {"libopenblas.so.0", "liblapack.so.3"};
 
-static void *library;
+/* Set once, under the lock, and `library` last. */
+static void *_Atomic library;
 static const struct spelling *spelling;
 static char opened_path[CX_PATH_SIZE];
 
@@ -29,18 +30,22 @@ static cyxla_status adopt(const char *path) {
   void *candidate = cx_library_open(path);
   if (!candidate)
     return cx_fail(CYXLA_NOT_FOUND, "Cannot open %s as LAPACK: %s.", path, cyxla_last_error());
+  const struct spelling *style = spellings, *end = spellings + CX_COUNT(spellings);
+  while (style < end && !(find(candidate, style, "dgemm") && find(candidate, style, "dpotrf")))
+    style++;
+  if (!library && style < end) cx_blas_guard_forks();
+  cx_lock();
+  if (!library && style < end) {
+    spelling = style;
+    snprintf(opened_path, sizeof opened_path, "%s", path);
+    library = candidate;
+  }
+  cx_unlock();
   if (candidate == library) return CYXLA_OK;
   if (library)
     return cx_fail(CYXLA_INVALID_ARGUMENT,
                    "%s is already in use as LAPACK. Name %s before loading any program.",
                    opened_path, path);
-  for (const struct spelling *style = spellings; style < spellings + CX_COUNT(spellings); style++)
-    if (find(candidate, style, "dgemm") && find(candidate, style, "dpotrf")) {
-      library = candidate;
-      spelling = style;
-      snprintf(opened_path, sizeof opened_path, "%s", path);
-      return CYXLA_OK;
-    }
   return cx_fail(CYXLA_NOT_FOUND, "%s lacks dgemm or dpotrf. Name a library with BLAS and LAPACK.",
                  path);
 }
@@ -64,19 +69,9 @@ static cyxla_status search(void) {
                  "set CYXLA_LAPACK to a library's path.");
 }
 
-cyxla_status cyxla_lapack_open(const char *path) {
-  cx_lock();
-  cyxla_status status = path ? adopt(path) : search();
-  cx_unlock();
-  return status;
-}
+cyxla_status cyxla_lapack_open(const char *path) { return path ? adopt(path) : search(); }
 
-const char *cyxla_lapack_path(void) {
-  cx_lock();
-  const char *path = library ? opened_path : NULL;
-  cx_unlock();
-  return path;
-}
+const char *cyxla_lapack_path(void) { return library ? opened_path : NULL; }
 
 cx_function cx_lapack_routine(const char *name) { return find(library, spelling, name); }
 

@@ -111,7 +111,11 @@ __attribute__((constructor)) static void list_targets(void) {
     const char *kind = cx_lapack_kinds[index / 2].name;
     snprintf(target->routine_name, sizeof target->routine_name, "%c%s", "sd"[index % 2], kind);
     snprintf(target->name, sizeof target->name, "lapack_%c%s_ffi", "sd"[index % 2], kind);
-    target->handler = (cx_handler){target->name, "cpu", (cx_function)servers[index / 2], 0,
+    target->handler = (cx_handler){target->name,
+                                   "cpu",
+                                   (cx_function)servers[index / 2],
+                                   0,
+                                   true,
                                    index + 1 < CX_COUNT(targets) ? &target[1].handler : NULL};
   }
 }
@@ -132,8 +136,10 @@ cyxla_status cx_lapack_prepare(const cx_handler *handler) {
   struct target *target = (struct target *)handler;
   if (cyxla_lapack_open(NULL) != CYXLA_OK)
     return cx_fail(CYXLA_NOT_FOUND, "The program needs %s. %s", target->name, cyxla_last_error());
-  if (!(target->routine = cx_lapack_routine(target->routine_name)))
+  cx_function routine = cx_lapack_routine(target->routine_name);
+  if (!routine)
     return cx_fail(CYXLA_NOT_FOUND, "%s lacks %s. Set CYXLA_LAPACK to a complete LAPACK.",
                    cyxla_lapack_path(), target->routine_name);
+  target->routine = routine;
   return CYXLA_OK;
 }

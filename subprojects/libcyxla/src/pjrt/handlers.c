@@ -5,8 +5,8 @@
  * trampoline that claims the plugin's version, and the handler a copy of the plugin's API in which
  * the entries that the plugin lacks return an error. */
 #include <stdio.h>
-#include <xla_abi/ffi.h>
 
+#include "ffi/api.h"
 #include "pjrt/client.h"
 
 enum { MOST_TARGETS = 512 };
@@ -43,6 +43,7 @@ static void pad_api(registration *entry, const xla_ffi_Api *api) {
   if (atomic_compare_exchange_strong(&entry->api_state, &empty, 1)) {
     xla_ffi_function **functions = entry->api.functions;
     for (size_t slot = 0; slot < XLA_FFI_SLOTS; slot++) functions[slot] = refuse;
+    functions[xla_ffi_CustomOptions_Get_slot] = cx_ffi_no_options;
     memcpy(&entry->api, api, api->struct_size < sizeof *api ? api->struct_size : sizeof *api);
     functions[xla_ffi_State_Set_slot] = functions[xla_ffi_State_Get_slot] = refuse;
     entry->api.struct_size = sizeof *api;
@@ -65,7 +66,7 @@ __attribute__((noinline)) static xla_ffi_error *forward(xla_ffi_CallFrame *frame
   if (entry->api_state != 2) pad_api(entry, api);
   current = entry;
   frame->api = &entry->api;
-  xla_ffi_error *error = ((xla_ffi_handler *)entry->handler->function)(frame);
+  xla_ffi_error *error = cx_handler_call(entry->handler, frame);
   frame->api = api;
   current = outer;
   return error;
@@ -125,9 +126,9 @@ static cyxla_status register_locked(const cyxla_client *client, const cx_handler
 }
 
 cyxla_status cx_client_register(const cyxla_client *client, const cx_handler *handler) {
-  cx_lock();
+  cx_lock_plugins();
   cyxla_status status = register_locked(client, handler);
-  cx_unlock();
+  cx_unlock_plugins();
   if (status == CYXLA_OK) return status;
   return cx_fail(status, "The plugin %s cannot take the custom call '%s'. %s", client->plugin->path,
                  handler->target, cyxla_last_error());

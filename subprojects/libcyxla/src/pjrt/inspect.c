@@ -41,6 +41,29 @@ cyxla_status cx_pjrt_outputs(const cx_pjrt_program *program, cx_arena *arena, cx
   return status;
 }
 
+static bool same_outputs(const cx_signature *ours, const cx_signature *theirs) {
+  if (ours->output_count != theirs->output_count) return false;
+  for (size_t at = ours->input_count; at < ours->input_count + ours->output_count; at++)
+    if (ours->specs[at].dtype != theirs->specs[at].dtype ||
+        ours->specs[at].rank != theirs->specs[at].rank ||
+        memcmp(ours->specs[at].shape, theirs->specs[at].shape,
+               ours->specs[at].rank * sizeof(int64_t)))
+      return false;
+  return true;
+}
+
+cyxla_status cx_pjrt_check_outputs(const cx_pjrt_program *program, const cx_signature *signature) {
+  cx_arena arena = {0};
+  cx_signature told = *signature;
+  cyxla_status status = cx_pjrt_outputs(program, &arena, &told);
+  bool same = status == CYXLA_OK && same_outputs(signature, &told);
+  cx_arena_free(arena);
+  if (status == CYXLA_PLUGIN_ERROR) return CYXLA_OK; /* not every plugin can tell */
+  CX_TRY(status);
+  CX_VALID(same, "its signature and its program have different outputs");
+  return CYXLA_OK;
+}
+
 cyxla_status cyxla_executable_serialize(const cyxla_executable *executable,
                                         void (*receive)(void *user, const void *data, size_t size),
                                         void *user) {

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-static cx_plugin *plugins;
+static cx_plugin *_Atomic plugins; /* whole at every moment, as a forked child may find it */
 static cx_arena memory;
 
 bool cx_plugin_succeeded(const cx_plugin *plugin, pjrt_error *error) {
@@ -19,7 +19,7 @@ cyxla_status cx_plugin_fail(const cx_plugin *plugin, const char *action, pjrt_er
          (int)(text.message_size < CX_MESSAGE_SIZE ? text.message_size : CX_MESSAGE_SIZE),
          text.message ? text.message : "");
   CX_ARGUMENTS(Error_GetCode, kind, .error = error);
-  cx_plugin_succeeded(plugin, CX_INVOKE(plugin, Error_GetCode, kind));
+  (void)CX_ATTEMPT(plugin, Error_GetCode, kind);
   cx_plugin_succeeded(plugin, error);
   return kind.code == PJRT_RESOURCE_EXHAUSTED ? CYXLA_OUT_OF_MEMORY : CYXLA_PLUGIN_ERROR;
 }
@@ -50,9 +50,14 @@ const void *cx_plugin_extension(const cx_plugin *plugin, int type, size_t size) 
   return extension && extension->struct_size >= size ? extension : NULL;
 }
 
+/* After a failure it is called again, but a plugin may be initialised only once. */
 static cyxla_status start(cx_plugin *plugin) {
+  if (!CX_HAS(plugin, Error_Message) || !CX_HAS(plugin, Error_Destroy) ||
+      !CX_HAS(plugin, Event_Await))
+    return cx_fail(CYXLA_PLUGIN_ERROR, "It lacks the functions for errors or events. Use another.");
   CX_ARGUMENTS(Plugin_Initialize, initialize, .extension_start = NULL);
-  CX_TRY(CX_PJRT(plugin, Plugin_Initialize, initialize));
+  if (!plugin->initialized) CX_TRY(CX_PJRT(plugin, Plugin_Initialize, initialize));
+  plugin->initialized = true;
   CX_ARGUMENTS(Plugin_Attributes, list, .attributes = NULL);
   CX_TRY(CX_PJRT(plugin, Plugin_Attributes, list));
   static const char wanted[] = "stablehlo_current_version";
@@ -63,6 +68,7 @@ static cyxla_status start(cx_plugin *plugin) {
       for (int part = 0; part < 3; part++)
         plugin->stablehlo_version[part] = (int)value->int64_array_value[part];
   }
+  plugin->described = true;
   return CYXLA_OK;
 }
 
@@ -89,24 +95,28 @@ static cyxla_status find_api(const char *path, const pjrt_Api **out) {
   return CYXLA_OK;
 }
 
-static cyxla_status open_locked(const char *path, const cx_plugin **out) {
-  cx_plugin opened = {.fork_generation = cx_fork_generation(), .next = plugins}, *kept;
-  CX_TRY(find_api(path, &opened.api));
-  for (*out = plugins; *out; *out = (*out)->next)
-    if ((*out)->api == opened.api) return cx_plugin_check_process(*out);
-  cyxla_status status = start(&opened);
-  if (status != CYXLA_OK)
-    return cx_fail(status, "The PJRT plugin %s did not start. %s", path, cyxla_last_error());
-  CX_COPY(opened.path, &memory, path, strlen(path));
-  CX_NEW(kept, &memory, 1);
-  *kept = opened;
-  *out = plugins = kept;
-  return CYXLA_OK;
+static cyxla_status open_locked(const pjrt_Api *api, const char *path, const cx_plugin **out) {
+  cx_plugin *plugin = plugins;
+  while (plugin && plugin->api != api) plugin = plugin->next;
+  if (!plugin) {
+    if (!(plugin = cx_allocate(&memory, 1, sizeof *plugin + strlen(path) + 1)))
+      return CYXLA_OUT_OF_MEMORY;
+    *plugin = (cx_plugin){.api = api, .fork_generation = cx_fork_generation(), .next = plugins};
+    strcpy(plugin->path, path);
+    plugins = plugin;
+  }
+  *out = plugin;
+  CX_TRY(cx_plugin_check_process(plugin));
+  cyxla_status status = plugin->described ? CYXLA_OK : start(plugin);
+  if (status == CYXLA_OK) return status;
+  return cx_fail(status, "The PJRT plugin %s did not start. %s", path, cyxla_last_error());
 }
 
 cyxla_status cx_plugin_open(const char *path, const cx_plugin **out) {
-  cx_lock();
-  cyxla_status status = open_locked(path, out);
-  cx_unlock();
+  const pjrt_Api *api;
+  CX_TRY(find_api(path, &api));
+  cx_lock_plugins();
+  cyxla_status status = open_locked(api, path, out);
+  cx_unlock_plugins();
   return status;
 }

@@ -8,10 +8,11 @@
 
 typedef struct cx_plugin {
   const pjrt_Api *api;
-  const char *path;
   int stablehlo_version[3];
   unsigned fork_generation; /* in which it was opened */
+  bool initialized, described;
   struct cx_plugin *next;
+  char path[];
 } cx_plugin;
 
 cyxla_status cx_plugin_open(const char *path, const cx_plugin **out);
@@ -39,18 +40,26 @@ static inline cyxla_status cx_plugin_check(const cx_plugin *plugin, const char *
 #define CX_ARGUMENTS(name, variable, ...) \
   pjrt_##name##_Args variable = {.struct_size = sizeof(pjrt_##name##_Args), __VA_ARGS__}
 
+#define CX_HAS(plugin, name) ((plugin)->api->functions[pjrt_##name##_slot] != NULL)
+
 #define CX_INVOKE(plugin, name, arguments) \
   (plugin)->api->functions[pjrt_##name##_slot](&(arguments))
 
 /* Calls a PJRT function, and is a status. */
 #define CX_PJRT(plugin, name, arguments) \
-  cx_plugin_check(plugin, "PJRT_" #name, CX_INVOKE(plugin, name, arguments))
+  (CX_HAS(plugin, name) \
+       ? cx_plugin_check(plugin, "PJRT_" #name, CX_INVOKE(plugin, name, arguments)) \
+       : cx_fail(CYXLA_PLUGIN_ERROR, "The plugin lacks PJRT_" #name ". Use another."))
+
+/* Calls a PJRT function that we can do without, and tells whether it succeeded. */
+#define CX_ATTEMPT(plugin, name, arguments) \
+  (CX_HAS(plugin, name) && cx_plugin_succeeded(plugin, CX_INVOKE(plugin, name, arguments)))
 
 /* Destroys an object, if there is one. A failure here is nothing that a caller could act on. */
 #define CX_DESTROY(plugin, kind, object) \
   do { \
     pjrt_##kind##_Destroy_Args doomed = {sizeof doomed, NULL, object}; \
-    if (object) cx_plugin_succeeded(plugin, CX_INVOKE(plugin, kind##_Destroy, doomed)); \
+    if (object) (void)CX_ATTEMPT(plugin, kind##_Destroy, doomed); \
   } while (0)
 
 /* Waits for an event, if there is one, and destroys it. The first failure is the one that counts:

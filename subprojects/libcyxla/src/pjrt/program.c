@@ -159,7 +159,8 @@ cyxla_status cx_pjrt_load(const cx_function_file *function, const cyxla_options 
   job.stablehlo = cx_blob(&job.stablehlo);
   CX_VALID(!job.stablehlo.bad, "its StableHLO is cut short");
   CX_TRY(use_targets(function->targets, platform, job.program));
-  return compile(job, &executable->arena);
+  CX_TRY(compile(job, &executable->arena));
+  return cx_pjrt_check_outputs(job.program, &executable->signature);
 }
 
 /* Text and bytecode both spell their targets out, so a search finds the handlers that they need. */

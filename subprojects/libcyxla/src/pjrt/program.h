@@ -25,4 +25,7 @@ void cx_pjrt_program_close(void *program);
 /* inspect.c: appends to a signature the outputs as the plugin tells them. */
 cyxla_status cx_pjrt_outputs(const cx_pjrt_program *program, cx_arena *arena, cx_signature *out);
 
+/* inspect.c: a plugin writes as many results as the program has, so a signature must agree. */
+cyxla_status cx_pjrt_check_outputs(const cx_pjrt_program *program, const cx_signature *signature);
+
 #endif

@@ -1,7 +1,16 @@
 /* The pjrt engine's calls. On the CPU, the plugin's input buffers are made once, over the
- * context's memory, and results are read where they lie. On a device, each call transfers. */
+ * context's memory, and results are read where they lie. On a device, each call transfers.
+ *
+ * PJRT asks that the memory under a buffer never change. Ours changes between calls, which is
+ * sound for a buffer that is pinned at exactly our address and that no program is reading. */
 #include "machine.h"
 #include "pjrt/program.h"
+
+typedef struct {
+  pjrt_buffer *buffer;
+  pjrt_event *released; /* fires once the plugin has let go of our memory */
+  bool pinned;
+} kept_buffer;
 
 typedef struct {
   cyxla_context base;
@@ -11,7 +20,7 @@ typedef struct {
   const cyxla_spec *specs;
   /* With shared memory: buffers over the offered arrays, then over `staging`. Offered arrays are
    * never staged into, since a caller may pass them in any position. */
-  pjrt_buffer **kept;
+  kept_buffer *kept;
   void **staging;
   enum { UNASKED, ROW_MAJOR, OTHER } * layouts; /* of each result */
   pjrt_buffer **arguments, **results;
@@ -28,19 +37,21 @@ static const int64_t descending[CX_MAX_RANK] = {DOWN_8(56), DOWN_8(48), DOWN_8(4
 
 static const int64_t *row_major(size_t rank) { return descending + CX_MAX_RANK - rank; }
 
+/* Copies the array; or, given a place for the event of its release, asks to use it in place. */
 static cyxla_status make_buffer(const pjrt_context *context, size_t index, const void *data,
-                                int semantics, pjrt_buffer **out) {
+                                pjrt_buffer **out, pjrt_event **released) {
   const cyxla_client *client = context->program->client;
   const cyxla_spec *spec = &context->specs[index];
   CX_ARGUMENTS(Client_BufferFromHostBuffer, make, .client = client->handle, .data = data,
                .type = cx_dtype_to_pjrt(spec->dtype), .dims = spec->shape, .num_dims = spec->rank,
-               .host_buffer_semantics = semantics,
+               .host_buffer_semantics = released ? PJRT_IMMUTABLE_ZERO_COPY : PJRT_COPY_DURING_CALL,
                .device = client->devices[context->program->device]);
   CX_TRY(CX_PJRT(context->plugin, Client_BufferFromHostBuffer, make));
   *out = make.buffer;
-  /* A copy is over when the call returns, and a zero-copy event fires only with the buffer's end.
-   */
-  CX_DESTROY(context->plugin, Event, make.done_with_host_buffer);
+  if (released)
+    *released = make.done_with_host_buffer;
+  else
+    CX_DESTROY(context->plugin, Event, make.done_with_host_buffer);
   return CYXLA_OK;
 }
 
@@ -51,20 +62,28 @@ static void destroy_buffers(const pjrt_context *context, pjrt_buffer **buffers, 
   }
 }
 
-/* NULL if the plugin does not tell. */
-static void *address_of(const pjrt_context *context, pjrt_buffer *buffer) {
+static void unpin(const pjrt_context *context, pjrt_buffer *buffer) {
+  CX_ARGUMENTS(Buffer_DecreaseExternalReferenceCount, release, .buffer = buffer);
+  (void)CX_ATTEMPT(context->plugin, Buffer_DecreaseExternalReferenceCount, release);
+}
+
+/* A buffer's address, which holds until it is unpinned; or NULL, and then it is not pinned. */
+static void *pin(const pjrt_context *context, pjrt_buffer *buffer) {
+  CX_ARGUMENTS(Buffer_IncreaseExternalReferenceCount, hold, .buffer = buffer);
   CX_ARGUMENTS(Buffer_OpaqueDeviceMemoryDataPointer, ask, .buffer = buffer);
-  pjrt_error *error = CX_INVOKE(context->plugin, Buffer_OpaqueDeviceMemoryDataPointer, ask);
-  return cx_plugin_succeeded(context->plugin, error) ? ask.device_memory_ptr : NULL;
+  if (!CX_ATTEMPT(context->plugin, Buffer_IncreaseExternalReferenceCount, hold)) return NULL;
+  if (CX_ATTEMPT(context->plugin, Buffer_OpaqueDeviceMemoryDataPointer, ask) &&
+      ask.device_memory_ptr)
+    return ask.device_memory_ptr;
+  unpin(context, buffer);
+  return NULL;
 }
 
 static bool is_row_major(const pjrt_context *context, pjrt_buffer *buffer, size_t rank) {
   if (rank < 2) return true;
   CX_ARGUMENTS(Buffer_GetMemoryLayout, ask, .buffer = buffer);
   const pjrt_Buffer_MemoryLayout_Tiled *tiled = &ask.layout.tiled;
-  return context->plugin->api->functions[pjrt_Buffer_GetMemoryLayout_slot] &&
-         cx_plugin_succeeded(context->plugin,
-                             CX_INVOKE(context->plugin, Buffer_GetMemoryLayout, ask)) &&
+  return CX_ATTEMPT(context->plugin, Buffer_GetMemoryLayout, ask) &&
          ask.layout.type == PJRT_TILED_LAYOUT && !tiled->num_tiles &&
          tiled->minor_to_major_size == rank &&
          !memcmp(tiled->minor_to_major, row_major(rank), rank * sizeof(int64_t));
@@ -77,12 +96,12 @@ static cyxla_status send_inputs(pjrt_context *context) {
     const void *array = bytes ? context->inputs[index] : offered;
     if (!array) return cx_fail_null_input(&context->base.executable->signature, index);
     if (!context->kept) {
-      CX_TRY(make_buffer(context, index, array, PJRT_COPY_DURING_CALL, &context->arguments[index]));
+      CX_TRY(make_buffer(context, index, array, &context->arguments[index], NULL));
     } else if (array == offered) {
-      context->arguments[index] = context->kept[index];
+      context->arguments[index] = context->kept[index].buffer;
     } else {
       memcpy(context->staging[index], array, bytes);
-      context->arguments[index] = context->kept[context->input_count + index];
+      context->arguments[index] = context->kept[context->input_count + index].buffer;
     }
   }
   return CYXLA_OK;
@@ -113,9 +132,10 @@ static cyxla_status fetch(pjrt_context *context, size_t index) {
   if (!array || !spec->bytes) return CYXLA_OK;
   if (context->kept && context->layouts[index] == UNASKED)
     context->layouts[index] = is_row_major(context, result, spec->rank) ? ROW_MAJOR : OTHER;
-  const void *data = context->layouts[index] == ROW_MAJOR ? address_of(context, result) : NULL;
+  const void *data = context->layouts[index] == ROW_MAJOR ? pin(context, result) : NULL;
   if (data) {
     memcpy(array, data, spec->bytes);
+    unpin(context, result);
     return CYXLA_OK;
   }
   /* Without a layout, the host would get the device's own. */
@@ -156,7 +176,12 @@ static cyxla_status run(cyxla_context *base, const void *const *inputs, void *co
 }
 
 static void drop_kept(pjrt_context *context) {
-  if (context->kept) destroy_buffers(context, context->kept, 2 * context->input_count);
+  for (size_t at = 0; context->kept && at < 2 * context->input_count; at++) {
+    kept_buffer *kept = &context->kept[at];
+    if (kept->pinned) unpin(context, kept->buffer);
+    CX_DESTROY(context->plugin, Buffer, kept->buffer);
+    cx_plugin_finish(context->plugin, kept->released, CYXLA_PLUGIN_ERROR); /* sets no message */
+  }
   context->kept = NULL;
 }
 
@@ -169,8 +194,12 @@ static cyxla_status share_inputs(pjrt_context *context) {
   for (size_t at = 0; at < 2 * count; at++) {
     size_t index = at % count;
     void *array = at < count ? base->arrays[index] : context->staging[index];
-    CX_TRY(make_buffer(context, index, array, PJRT_IMMUTABLE_ZERO_COPY, &context->kept[at]));
-    if (context->specs[index].bytes && address_of(context, context->kept[at]) != array) {
+    kept_buffer *kept = &context->kept[at];
+    CX_TRY(make_buffer(context, index, array, &kept->buffer, &kept->released));
+    if (!context->specs[index].bytes) continue;
+    void *address = pin(context, kept->buffer);
+    kept->pinned = address;
+    if (address != array) {
       drop_kept(context);
       break;
     }

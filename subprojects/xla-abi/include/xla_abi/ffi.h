@@ -45,6 +45,7 @@ enum {
   xla_ffi_Future_SetAvailable_slot = 14,
   xla_ffi_Future_SetError_slot = 15,
   xla_ffi_DeviceOrdinal_Get_slot = 17,
+  xla_ffi_CustomOptions_Get_slot = 19, /* from FFI 0.5 */
   XLA_FFI_SLOTS = 64
 };
 
@@ -182,6 +183,12 @@ typedef struct {
   void *ctx;
   int32_t device_ordinal;
 } xla_ffi_DeviceOrdinal_Get_Args;
+
+typedef struct {
+  XLA_FFI_HEAD;
+  void *ctx;
+  const xla_ffi_Attrs *attrs;
+} xla_ffi_CustomOptions_Get_Args;
 
 /* Creating a future and making it available take only the first of these two fields. */
 typedef struct {

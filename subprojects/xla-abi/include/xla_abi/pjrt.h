@@ -156,6 +156,8 @@ PJRT_FUNCTION(Buffer_Destroy, 58, pjrt_buffer *buffer;);
 PJRT_FUNCTION(Buffer_GetMemoryLayout, 63, pjrt_buffer *buffer; pjrt_Buffer_MemoryLayout layout;);
 PJRT_FUNCTION(Buffer_ToHostBuffer, 70, pjrt_buffer *src; pjrt_Buffer_MemoryLayout *host_layout;
               void *dst; size_t dst_size; pjrt_event *event;);
+PJRT_FUNCTION(Buffer_IncreaseExternalReferenceCount, 74, pjrt_buffer *buffer;);
+PJRT_FUNCTION(Buffer_DecreaseExternalReferenceCount, 75, pjrt_buffer *buffer;);
 PJRT_FUNCTION(Buffer_OpaqueDeviceMemoryDataPointer, 76, pjrt_buffer *buffer;
               void *device_memory_ptr;);
 PJRT_FUNCTION(Executable_OutputElementTypes, 90, pjrt_executable *executable; int *output_types;

@@ -1,0 +1,71 @@
+"""The interpreter exits, or forks, while other threads are inside cyxla."""
+
+import pytest
+from building import python
+
+BUSY = """
+import os, signal, sys, threading, time, warnings
+import jax, jax.numpy as jnp, numpy as np
+import cyxla as cx
+
+small, large = np.eye(3) + 1, np.eye(128) + 1
+
+def calling(function, x, **options):
+    compiled = cx.compile(function, x, **options)
+    return lambda: compiled(x)
+
+def algebra(x):
+    return jnp.linalg.solve(x @ x, x)
+
+def with_callback(x):
+    return jax.pure_callback(lambda y: (time.sleep(0.001), y)[1], x, x @ x) @ x
+
+def loading():
+    cx.compile(algebra, small, generator="kernels").executable.save("f.cyxla")
+    return lambda: cx.load("f.cyxla").run([small])
+
+JOBS = {
+    "direct": lambda: [calling(jnp.sin, small), calling(jnp.sort, small), loading()],
+    "blas": lambda: [calling(algebra, large, engine="direct")] * 2,
+    "pjrt": lambda: [calling(f, x, engine="pjrt") for f, x in [(jnp.sin, small), (algebra, large)]],
+    "callbacks": lambda: [
+        calling(with_callback, large, engine=engine, host_callbacks=True)
+        for engine in ("direct", "pjrt", "pjrt")
+    ],
+}
+
+def keep_busy(kind):
+    def repeat(job, started):
+        while True:
+            job()
+            started.set()
+
+    for job in JOBS[kind]():
+        started = threading.Event()
+        threading.Thread(target=repeat, args=(job, started), daemon=True).start()
+        assert started.wait(60)
+"""
+
+
+@pytest.mark.parametrize("kind", ["direct", "blas", "pjrt", "callbacks"])
+def test_exit_while_threads_are_calling(kind, tmp_path):
+    code = BUSY + "keep_busy(sys.argv[1]); print('leaving'); sys.exit(3)"
+    assert python(code, kind, status=3, cwd=tmp_path, timeout=120) == "leaving\n"
+
+
+@pytest.mark.parametrize("kind", ["direct", "blas", "pjrt"])
+def test_fork_while_threads_are_calling(kind, tmp_path):
+    """Left to itself, OpenBLAS hangs when the process forks during one of its calls."""
+    code = """
+warnings.simplefilter("ignore")
+solve = cx.compile(algebra, large, engine="direct")
+solve.executable.save("solve.cyxla")
+keep_busy(sys.argv[1])
+for _ in range(10):
+    if (child := os.fork()) == 0:
+        signal.alarm(100)
+        results = solve(large), cx.load("solve.cyxla").run([large])[0]
+        os._exit(not all(np.allclose(result[0, :2], [128 / 129, -1 / 129]) for result in results))
+    print(os.waitpid(child, 0)[1], end="")
+"""
+    assert python(BUSY + code, kind, cwd=tmp_path, timeout=120) == "0" * 10
