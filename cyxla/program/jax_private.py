@@ -11,7 +11,7 @@ from jax._src import config, hardware_utils
 from jax._src.interpreters import mlir
 from jaxlib import _jax, plugin_support, xla_client
 
-from cyxla.errors import Unsupported
+from ..errors import Unsupported  # relative, for an explorer's worker that has no cyxla
 
 # These keep XLA from handing work to Eigen's thread pool and to YNNPACK, which plans lack.
 _CPU_OPTIONS: list[tuple[str, Any]] = [

@@ -11,6 +11,7 @@ import venv
 from pathlib import Path
 
 import pytest
+from building import python
 from exploring import PATIENCE, SOURCE, is_running, until
 
 from cyxla.cli import main
@@ -117,17 +118,32 @@ def test_an_interpreter_without_cyxla(tmp_path, monkeypatch):
     monkeypatch.setenv("VIRTUAL_ENV", str(environment(tmp_path / "an env", "cyxla")))
     assert find_python(sys.executable) == sys.executable
 
+    source = SOURCE + "from _cyxla_sources.program import jax_private  # which counts TPUs\n"
+
     async def states():
         worker = Worker(find_python(None), x64=False, timeout=PATIENCE)
         await worker.start("cpu")
         stages = ("plan", "sparsity", "optimized_hlo")
-        results = [await worker.run(Job(Edit(SOURCE, "model.py"), stage)) for stage in stages]
+        results = [await worker.run(Job(Edit(source, "model.py"), stage)) for stage in stages]
         await worker.stop()
         return results
 
     plan, sparsity, hlo = asyncio.run(states())
     assert (plan.state, sparsity.state, hlo.state) == ("unavailable", "unavailable", "ok")
     assert "needs cyxla" in plan.lines[0] and "an env/bin/python" in plan.lines[0]
+
+
+@pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="CUDA would be taken first")
+def test_rocm_is_found_after_cuda_was_not():
+    printed = python("""
+        from jax.extend.backend import register_backend_factory
+        from jaxlib.xla_client import make_cpu_client
+        from cyxla.explorer.worker import backend
+
+        register_backend_factory("rocm", make_cpu_client)
+        print(*backend.start("gpu"))
+    """)
+    assert printed == "rocm True\n"
 
 
 def test_nothing_outlives_a_killed_explorer(tmp_path):

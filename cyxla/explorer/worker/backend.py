@@ -1,9 +1,9 @@
 """Starts JAX for a platform. Without its hardware, programs are still lowered for it."""
 
-import importlib
 from typing import NamedTuple
 
 import jax
+from jax.extend.backend import clear_backends
 
 from . import Unavailable
 
@@ -28,9 +28,10 @@ class Backend(NamedTuple):
 def _has_tpu_chips() -> bool:
     """Asked first, since libtpu on any other machine waits for a cloud's metadata server."""
     try:
-        hardware = importlib.import_module("jax._src.hardware_utils")
-        return bool(hardware.num_available_tpu_chips_and_device_id()[0])
-    except (ImportError, AttributeError):
+        from ...program.jax_private import tpu_chip_count
+
+        return tpu_chip_count() > 0
+    except (ImportError, AttributeError):  # this interpreter's jax may be one that we do not know
         return False
 
 
@@ -41,6 +42,7 @@ def _starts(name: str) -> bool:
     try:
         jax.devices(name)
     except RuntimeError:
+        clear_backends()  # with the CPU's started, JAX would try no other
         return False
     return True
 

@@ -61,7 +61,7 @@ class Term:
         return variable
 
     def value(self, solution: Any) -> float:
-        """The function's value at a solution, which is moved within the bounds as it is for SCIP."""
+        """The function's value at a solution, moved within the bounds as it is for SCIP."""
         x = [
             min(max(self.model.getSolVal(solution, v), v.getLbOriginal()), v.getUbOriginal())
             for v in self.arguments.variables
