@@ -1,12 +1,22 @@
 """The FFI handler through which a running program calls back into Python."""
 
+import atexit
+
 from cpython.buffer cimport PyBUF_WRITE
 from cpython.memoryview cimport PyMemoryView_FromMemory
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
+from posix.unistd cimport usleep
 
 
 cdef extern from "Python.h" nogil:
+    """
+    static _Atomic int cyxla_running, cyxla_closing;
+    static void cyxla_count_running(int change) { cyxla_running += change; }
+    """
     int Py_IsInitialized()
+    int running "cyxla_running"
+    int closing "cyxla_closing"
+    void count_running "cyxla_count_running"(int change)
 
 
 cdef extern from "xla_abi/ffi.h" nogil:
@@ -49,7 +59,35 @@ cdef extern from "xla_abi/ffi.h" nogil:
     xla_ffi_error *xla_ffi_fail(const xla_ffi_Api *api, int code, const char *message)
 
 
+cdef enum:
+    PATIENCE = 2000  # milliseconds that the exit and a callback wait for each other
+
 cdef object dispatch = None
+
+
+cdef class Closer:
+    """Lets running callbacks end as Python exits, and admits no more.
+
+    Python ends a thread that asks for the GIL too late, which inside a plugin aborts the process.
+    atexit drops this object after its last function, so those can still use callbacks.
+    """
+
+    cdef bint exiting  # a forked child may drop it without exiting
+
+    def __call__(self):
+        self.exiting = True
+
+    def __dealloc__(self):
+        global closing
+        closing = self.exiting
+        with nogil:
+            for _ in range(PATIENCE):
+                if not (closing and running):
+                    break
+                usleep(1000)
+
+
+atexit.register(Closer())
 
 
 cdef list describe(xla_ffi_Buffer **buffers, int64_t count):
@@ -87,9 +125,19 @@ cdef xla_ffi_error *handle(xla_ffi_CallFrame *frame) noexcept nogil:
         query.metadata.api_version = frame.api.api_version
         query.metadata.traits = 0
         return NULL
-    if not Py_IsInitialized():
-        return xla_ffi_fail(frame.api, XLA_FFI_UNKNOWN, b"Python has exited")
-    return call_python(frame)
+    cdef xla_ffi_error *error = NULL
+    count_running(1)
+    cdef bint admitted = not closing and Py_IsInitialized()
+    if admitted:
+        error = call_python(frame)
+    count_running(-1)
+    if admitted:
+        return error
+    for _ in range(PATIENCE):  # until the failure can no longer raise in a daemon thread
+        if not Py_IsInitialized():
+            break
+        usleep(1000)
+    return xla_ffi_fail(frame.api, XLA_FFI_UNKNOWN, b"Python has exited")
 
 
 def install(function):

@@ -1,10 +1,12 @@
 """The interpreter exits, or forks, while other threads are inside cyxla."""
 
+import sys
+
 import pytest
-from building import python
+from building import python, run
 
 BUSY = """
-import os, signal, sys, threading, time, warnings
+import atexit, os, signal, sys, threading, time, warnings
 import jax, jax.numpy as jnp, numpy as np
 import cyxla as cx
 
@@ -18,7 +20,7 @@ def algebra(x):
     return jnp.linalg.solve(x @ x, x)
 
 def with_callback(x):
-    return jax.pure_callback(lambda y: (time.sleep(0.001), y)[1], x, x @ x) @ x
+    return jax.pure_callback(lambda y: [jnp.sin(y) for _ in range(50)][0], x, x @ x) @ x
 
 def loading():
     cx.compile(algebra, small, generator="kernels").executable.save("f.cyxla")
@@ -40,17 +42,23 @@ def keep_busy(kind):
             job()
             started.set()
 
-    for job in JOBS[kind]():
+    for job in (jobs := JOBS[kind]()):
         started = threading.Event()
         threading.Thread(target=repeat, args=(job, started), daemon=True).start()
         assert started.wait(60)
+    return jobs
 """
 
 
 @pytest.mark.parametrize("kind", ["direct", "blas", "pjrt", "callbacks"])
 def test_exit_while_threads_are_calling(kind, tmp_path):
-    code = BUSY + "keep_busy(sys.argv[1]); print('leaving'); sys.exit(3)"
-    assert python(code, kind, status=3, cwd=tmp_path, timeout=120) == "leaving\n"
+    code = """
+atexit.register(lambda: print([job() for job in jobs] and "still working"))
+jobs = keep_busy(sys.argv[1])
+sys.exit(3)
+"""
+    done = run(sys.executable, "-c", BUSY + code, kind, status=3, cwd=tmp_path)
+    assert (done.stdout, done.stderr) == ("still working\n", "")
 
 
 @pytest.mark.parametrize("kind", ["direct", "blas", "pjrt"])
@@ -68,4 +76,4 @@ for _ in range(10):
         os._exit(not all(np.allclose(result[0, :2], [128 / 129, -1 / 129]) for result in results))
     print(os.waitpid(child, 0)[1], end="")
 """
-    assert python(BUSY + code, kind, cwd=tmp_path, timeout=120) == "0" * 10
+    assert python(BUSY + code, kind, cwd=tmp_path) == "0" * 10

@@ -4,7 +4,6 @@ import ctypes
 import gc
 import itertools
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import c_api
 import jax
@@ -12,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from building import helper, python, run
-from c_api import Context, at_offset, guards_hold, last_error, lib, pointers
+from c_api import Context, at_offset, footprint, guards_hold, last_error, lib, pointers
 
 import cyxla as cx
 
@@ -145,13 +144,6 @@ def test_after_fork():
     assert printed.split() == ["0.5", "True", "True", "0", "1.0"]
 
 
-def _footprint():
-    """Resident megabytes, and the number of mappings."""
-    gc.collect()
-    pages = int(Path("/proc/self/statm").read_text().split()[1])
-    return np.array([pages / 256, len(Path("/proc/self/maps").read_text().splitlines())])
-
-
 @pytest.mark.parametrize("engine", ["direct", "pjrt"])
 def test_memory_is_flat_over_a_million_calls(engine, probes):
     context, result = Context(cx.compile(jnp.negative, X, engine=engine).executable), X.copy()
@@ -160,9 +152,9 @@ def test_memory_is_flat_over_a_million_calls(engine, probes):
         return probes.repeat(context.pointer, pointers([argument]), pointers([result]), count)
 
     assert failures(X, 10_000) == 0
-    before = _footprint()
+    before = footprint()
     assert (failures(X, 1_000_000), failures(None, 100_000)) == (0, 100_000)
-    assert (_footprint() - before < [4, 20]).all()
+    assert (footprint() - before < [4, 20]).all()
 
 
 @pytest.mark.parametrize("way", [{"generator": "kernels"}, {"engine": "pjrt"}], ids=str)
@@ -176,9 +168,9 @@ def test_memory_is_flat_over_400_programs(way):
             assert executable.run([1.0]) == [number + 1]
 
     churn(range(50))
-    before = _footprint()
+    before = footprint()
     churn(range(50, 400))
-    assert (_footprint() - before < [40, 60]).all()
+    assert (footprint() - before < [40, 60]).all()
 
 
 @pytest.mark.parametrize("generator", ["kernels", "auto"])

@@ -1,7 +1,9 @@
 """libcyxla through ctypes, to call it as C does."""
 
 import ctypes
+import gc
 from ctypes import c_char_p, c_size_t, c_void_p
+from pathlib import Path
 
 import numpy as np
 
@@ -49,6 +51,13 @@ def at_offset(values, offset):
 def guards_hold(array):
     start = array.ctypes.data - array.base.ctypes.data
     return (np.delete(array.base, np.s_[start : start + array.nbytes]) == 0xAA).all()
+
+
+def footprint():
+    """Resident megabytes, and the number of mappings."""
+    gc.collect()
+    pages = int(Path("/proc/self/statm").read_text().split()[1])
+    return np.array([pages / 256, len(Path("/proc/self/maps").read_text().splitlines())])
 
 
 def load_memory(file, engine=1):
