@@ -123,6 +123,7 @@ add(
     scatter_others=lambda x, i: (x.at[i].max(0.5), x.at[i].mul(2.0), x.at[i[1:]].set(x[:5])),
     dynamic_slice=lambda x, i: [lax.dynamic_slice(x, [i[at]], [3]) for at in (0, 4, 5)],
     dynamic_update=lambda x, i: lax.dynamic_update_slice(x, x[:2] * 9, [i[4]]),
+    columns_of_a_constant=lambda x, i: jnp.asarray(A[:3])[:, np.array([0, 2, 1, 1])] * 2 + x[0],
     segment_sum=lambda x, i: jax.ops.segment_sum(x[:6], i, 5),
     switch=lambda x, i: [lax.switch(i[at], [jnp.sin, jnp.sort, jnp.cumsum], x) for at in (1, 3, 4)],
     fori_dynamic=lambda x, i: lax.fori_loop(0, i[0], lambda at, y: jnp.sort(y * at - x), x),

@@ -186,7 +186,7 @@ bool cx_find_beside(const char *pattern, char path[CX_PATH_SIZE]) {
     *end++ = *at;
   }
   snprintf(end, CX_PATH_SIZE, "%s", pattern);
-  glob_t matches;
+  glob_t matches = {0};
   bool found = glob(wildcard, 0, NULL, &matches) == 0 && realpath(matches.gl_pathv[0], path);
   globfree(&matches);
   return found;

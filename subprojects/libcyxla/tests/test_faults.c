@@ -147,10 +147,11 @@ static void run_in_child(void (*scenario)(void), int nth, bool persistent) {
     object_counter *host = attach_mock(host_path), *device = attach_mock(device_path);
     faults = (fault_state){.countdown = nth, .persistent = persistent};
     scenario();
+    shared->met_fault = !faults.countdown;
+    faults.countdown = 0;
     int held = faults.held + host() + device();
     CHECK(!nth || held == shared->held);
     shared->held = held;
-    shared->met_fault = !faults.countdown;
     shared->injected[faults.kind] += nth && shared->met_fault;
     _exit(0);
   }

@@ -21,6 +21,10 @@ static cyxla_status convert_setting(const cyxla_setting *given, pjrt_NamedValue 
       break;
     case CYXLA_INTEGERS:
       CX_REQUIRE(setting.integers || !setting.integer);
+      if (setting.integer < 0)
+        return cx_fail(CYXLA_INVALID_ARGUMENT,
+                       "The setting '%s' has a negative length. Put its length in `integer`.",
+                       setting.name);
       out->type = PJRT_INT64_LIST;
       out->int64_array_value = setting.integers;
       out->value_size = (size_t)setting.integer;

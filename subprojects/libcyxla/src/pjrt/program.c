@@ -24,11 +24,24 @@ static const char keep_nans[] =
     "xla_gpu_enable_fast_min_max"
     "\x12\x02\x10\x00";
 
+/* The CPU plugin of PJRT 0.81 folds arithmetic on a transposed constant as if it were row-major,
+ * which gives wrong numbers for an index into a constant's columns. That of 0.115 is right. */
+enum { FIRST_MINOR_THAT_FOLDS = 115 };
+static const char no_folding[] =
+    "\x3a\x2c\x0a\x16"
+    "xla_disable_hlo_passes"
+    "\x12\x12\x0a\x10"
+    "constant_folding";
+
 /* Completes a CompileOptionsProto. Protocol buffers merge when they are joined, so the stored
  * options go after our defaults, and before "one replica and one partition, on this device". */
-static cyxla_status complete_options(cx_reader *options, int device_id, cx_arena *arena) {
+static cyxla_status complete_options(cx_reader *options, const cx_pjrt_program *program,
+                                     cx_arena *arena) {
+  const cyxla_client *client = program->client;
+  bool folds_wrongly =
+      !strcmp(client->own_platform, "cpu") && client->info.api_version[1] < FIRST_MINOR_THAT_FOLDS;
   uint8_t id[10], *merged;
-  uint8_t id_size = (uint8_t)(put_varint(id, (uint64_t)device_id) - id);
+  uint8_t id_size = (uint8_t)(put_varint(id, (uint64_t)client->device_ids[program->device]) - id);
   /* clang-format off */
   const uint8_t placement[] = {
       0x1a, 24 + id_size,                                   /* executable_build_options */
@@ -38,11 +51,14 @@ static cyxla_status complete_options(cx_reader *options, int device_id, cx_arena
       0x08, 1, 0x10, 1,                                     /*     one replica, one computation */
       0x1a, 1 + id_size, 0x08};                             /*     its device's id follows */
   /* clang-format on */
-  const cx_reader parts[] = {{(const uint8_t *)keep_nans, sizeof keep_nans - 1, false},
-                             *options,
-                             {placement, sizeof placement, false},
-                             {id, id_size, false}};
-  CX_NEW(merged, arena, sizeof keep_nans + options->size + sizeof placement + id_size);
+  const cx_reader parts[] = {
+      {(const uint8_t *)keep_nans, sizeof keep_nans - 1, false},
+      {(const uint8_t *)no_folding, folds_wrongly ? sizeof no_folding - 1 : 0, false},
+      *options,
+      {placement, sizeof placement, false},
+      {id, id_size, false}};
+  CX_NEW(merged, arena,
+         sizeof keep_nans + sizeof no_folding + options->size + sizeof placement + id_size);
   *options = (cx_reader){merged, 0, false};
   for (const cx_reader *part = parts; part < parts + CX_COUNT(parts); part++) {
     if (part->size) memcpy(merged + options->size, part->data, part->size);
@@ -74,8 +90,7 @@ static cyxla_status compile_here(void *argument) {
 
 /* Compilers recurse deeply, so they get a stack of their own. */
 static cyxla_status compile(compilation job, cx_arena *arena) {
-  CX_TRY(
-      complete_options(&job.options, job.program->client->device_ids[job.program->device], arena));
+  CX_TRY(complete_options(&job.options, job.program, arena));
   cx_mapping stack;
   CX_TRY(cx_map_stack(CX_COMPILE_STACK_SIZE, &stack));
   cyxla_status status = cx_on_stack(stack, compile_here, &job);
