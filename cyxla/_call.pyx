@@ -6,6 +6,7 @@ cimport numpy as np
 from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.ref cimport Py_INCREF
+from libc.stdlib cimport qsort
 
 from cyxla cimport capi
 from cyxla._runtime cimport cyxla_check, cyxla_executable_of
@@ -38,8 +39,32 @@ cdef inline bint fits(value, const capi.cyxla_spec *spec, np.dtype dtype) noexce
     )
 
 
-cdef inline bint overlap(void *a, size_t a_size, void *b, size_t b_size) noexcept:
-    return a_size and b_size and <char *>a < <char *>b + b_size and <char *>b < <char *>a + a_size
+cdef struct Span:
+    char *start
+    char *end
+    Py_ssize_t index
+
+
+cdef int by_start(const void *left, const void *right) noexcept nogil:
+    cdef const Span *a = <const Span *>left
+    cdef const Span *b = <const Span *>right
+    return -1 if (a.start < b.start if a.start != b.start else a.index < b.index) else 1
+
+
+cdef inline bint overlaps_partly(
+    const Span *spans, Py_ssize_t count, char *start, char *end
+) noexcept:
+    """Whether a range meets one of the sorted, disjoint spans without being exactly it."""
+    cdef Py_ssize_t low = 0, middle
+    while low < count:
+        middle = (low + count) >> 1
+        if spans[middle].start < end:
+            low = middle + 1
+        else:
+            count = middle
+    if not low or spans[low - 1].end <= start:
+        return False
+    return spans[low - 1].start != start or spans[low - 1].end != end
 
 
 @cython.final
@@ -96,10 +121,11 @@ cdef class Runner:
             pointers[index] = np.PyArray_DATA(<np.ndarray>results[index])
         return results
 
-    cdef list take_outputs(self, list out, void **pointers, list keep):
+    cdef list take_outputs(self, list out, void **pointers, Span *spans, list keep):
         """Checks `out`, and returns `keep` with copies of the inputs that it partly overlaps."""
         cdef const capi.cyxla_spec *spec
-        cdef Py_ssize_t index, other, first = self.input_count
+        cdef Py_ssize_t index, count = 0, first = self.input_count
+        cdef char *start
         cdef size_t size
         if len(out) != self.output_count:
             arguments.refuse_count("`out` arrays", self.specs[first:], len(out))
@@ -112,19 +138,22 @@ cdef class Runner:
                 and np.PyArray_ISWRITEABLE(<np.ndarray>value)
             ):
                 arguments.refuse_out(self.specs[index], value)
-            pointers[index] = np.PyArray_DATA(<np.ndarray>value)
-            for other in range(first, index):
-                size = capi.cyxla_output(self.executable, other - first).bytes
-                if overlap(pointers[index], spec.bytes, pointers[other], size):
-                    arguments.refuse_out(self.specs[index], value)
-            for other in range(first):
-                size = capi.cyxla_input(self.executable, other).bytes
-                if overlap(pointers[index], spec.bytes, pointers[other], size) and (
-                    pointers[index] != pointers[other] or size != spec.bytes
-                ):
-                    copy = bytearray((<char *>pointers[other])[:size])
-                    keep = [keep, copy]
-                    pointers[other] = <char *>copy
+            pointers[index] = start = <char *>np.PyArray_DATA(<np.ndarray>value)
+            if spec.bytes:
+                spans[count] = Span(start, start + spec.bytes, index)
+                count += 1
+        if count > 1:
+            qsort(spans, count, sizeof(Span), by_start)
+        for index in range(1, count):
+            if spans[index].start < spans[index - 1].end:
+                index = max(spans[index].index, spans[index - 1].index)
+                arguments.refuse_out(self.specs[index], out[index - first])
+        for index in range(first):
+            start, size = <char *>pointers[index], capi.cyxla_input(self.executable, index).bytes
+            if size and overlaps_partly(spans, count, start, start + size):
+                keep = keep or []
+                keep.append(bytearray(start[:size]))
+                pointers[index] = <char *><bytearray>keep[len(keep) - 1]
         return keep
 
     cpdef list run(self, tuple values, list out):
@@ -132,15 +161,20 @@ cdef class Runner:
             arguments.refuse_count("arguments", self.specs[:self.input_count], len(values))
         cdef void *few_pointers[FEW]
         cdef double few_scalars[FEW]
+        cdef Span few_spans[FEW]
         cdef void **pointers = few_pointers
         cdef double *scalars = few_scalars
+        cdef Span *spans = few_spans
         cdef Py_ssize_t count = self.input_count + self.output_count
         cdef capi.cyxla_status status
         if count > FEW:
-            pointers = <void **>PyMem_Malloc(count * (sizeof(void *) + sizeof(double)))
+            pointers = <void **>PyMem_Malloc(
+                count * (sizeof(void *) + sizeof(double) + sizeof(Span))
+            )
             if pointers == NULL:
                 raise MemoryError()
             scalars = <double *>(pointers + count)
+            spans = <Span *>(scalars + count)
         cdef const void **inputs = <const void **>pointers
         cdef void **outputs = pointers + self.input_count
         try:
@@ -148,7 +182,7 @@ cdef class Runner:
             if out is None:
                 out = self.make_outputs(outputs)
             else:
-                keep = self.take_outputs(out, pointers, keep)
+                keep = self.take_outputs(out, pointers, spans, keep)
             if self.keeps_gil:
                 status = capi.cyxla_call(self.executable, inputs, outputs)
             else:

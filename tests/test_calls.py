@@ -130,6 +130,21 @@ def test_out_may_overlap_an_input(build):
         np.testing.assert_array_equal(memory[shift : 64 + shift], 2 * np.arange(64)[::-1])
 
 
+def test_out_arrays_anywhere_in_the_inputs_memory(build):
+    executable = build(lambda *xs: [x[::-1] + xs[0] for x in xs], *np.zeros((12, 3)))
+    random = np.random.default_rng(0)
+    for _ in range(200):
+        memory = random.normal(size=72)
+        inputs = [memory[at : at + 3] for at in random.integers(0, 70, 12)]
+        starts = 6 * random.permutation(12) + random.integers(0, 4, 12)
+        expected = [x[::-1] + inputs[0] for x in inputs]
+        out = executable.run(inputs, out=[memory[at : at + 3] for at in starts])
+        np.testing.assert_array_equal(out, expected)
+    out[9] = memory[starts[2] + 2 :][:3] if starts[2] < 60 else memory[starts[2] - 2 :][:3]
+    with pytest.raises(cx.ArgumentError, match="overlapping another"):
+        executable.run(inputs, out=out)
+
+
 def test_threads_get_their_own_results_and_messages(build):
     executable = build(lambda x: jnp.sort(x) * 2, np.ones(50))
     outcomes = {}
