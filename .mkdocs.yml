@@ -17,5 +17,6 @@ nav:
   - Solvers: [ipopt.md, scip.md, cvode.md, sparse.md, pointers.md]
   - Native code: [extension-modules.md, c.md, files.md]
   - Running: [plugins.md, custom-calls.md, caching.md, explore.md]
-  - Inside: [performance.md, casadi.md, design.md, unrolling.md, file-format.md]
+  - Evidence: [performance.md, casadi.md, reliability.md]
+  - Inside: [design.md, unrolling.md, file-format.md, contributing.md]
   - api.md
