@@ -60,6 +60,8 @@ class _Compilation:
         self.source = packing.source_of(program, bound).noted(**settings)
 
     def _key(self, *parts: object) -> str:
+        if not self.use_cache:  # hashing would copy every constant several times
+            return ""
         flags = os.environ.get("XLA_FLAGS")
         return cache.key(format.encode(self.source), _host(), flags, *parts)
 

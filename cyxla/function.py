@@ -9,6 +9,7 @@ from cyxla.errors import ArgumentError
 from cyxla.executable import Executable
 from cyxla.parameters import Parameters, is_leaf
 from cyxla.plugins.clients import choose_platform
+from cyxla.program.limits import explaining_recursion
 from cyxla.program.lowered import LoweredProgram
 from cyxla.program.lowering import lower_leaves, name_of
 
@@ -70,14 +71,16 @@ def lower_call(
     """Lowers an example call. Also returns its parameters and the structure of its results."""
     if not callable(function):
         raise ArgumentError(f"cx.compile takes a function, but got a {type(function).__name__}.")
-    parameters = Parameters(function, examples, kwargs or {}, static_argnums, static_argnames)
-    program, results = lower_leaves(
-        lambda *leaves: parameters.call(function, leaves),
-        *parameters.take_examples(),
-        name=name or name_of(function),
-        platform=choose_platform(platform),
-        host_callbacks=host_callbacks,
-    )
+    name = name or name_of(function)
+    with explaining_recursion(name):
+        parameters = Parameters(function, examples, kwargs or {}, static_argnums, static_argnames)
+        program, results = lower_leaves(
+            lambda *leaves: parameters.call(function, leaves),
+            *parameters.take_examples(),
+            name=name,
+            platform=choose_platform(platform),
+            host_callbacks=host_callbacks,
+        )
     return program, parameters, results
 
 

@@ -7,12 +7,15 @@ from cyxla.direct.estimate import kernel_cycles
 from cyxla.direct.kernels import generator as kernels
 from cyxla.direct.plan import Generated
 from cyxla.direct.unrolled import generator as unrolled
+from cyxla.direct.unrolled.search import Limits
 from cyxla.errors import Unsupported
 from cyxla.program.lowered import LoweredProgram
 
 #: Long code is slow to compile and its estimate is less sure: at this length it must promise
 #: half the time.
 _DOUBTFUL_INSTRUCTIONS = 12_000
+#: With more arguments and results than this, LLVM takes longer over one kernel than XLA over many.
+_MOST_ARRAYS = 2000
 #: A plugin's threads can beat one thread of better code only on passes this long and this slow.
 _THREADED_LANES = 1 << 17
 _THREADED_CYCLES = 2_000_000
@@ -24,18 +27,29 @@ def generate(
     """A plan from the generator that is asked for, or from the better one for "auto"."""
     if generator == "kernels":
         return kernels.generate(program, target=target)
-    draft = functools.partial(
-        unrolled.draft, program, structural_zeros=structural_zeros, target=target
-    )
+    draft = functools.partial(_draft, program, structural_zeros, target)
     if generator == "unrolled":
-        return draft(limits=unrolled.WIDE_LIMITS).finish("it was asked for")
+        return draft(unrolled.WIDE_LIMITS).finish("it was asked for")
+    if len(program.signature.inputs) + len(program.signature.outputs) > _MOST_ARRAYS:
+        return _kernels(program, target, f"it has more than {_MOST_ARRAYS} arguments and results")
     try:
-        drafted = draft(limits=unrolled.USUAL_LIMITS)
+        drafted = draft(unrolled.USUAL_LIMITS)
     except Unsupported as refusal:
         return _kernels(program, target, str(refusal))
     except Exception as error:  # our own fault is no reason to refuse a program that can run
         return _kernels(program, target, f"an internal error, worth reporting: {error!r}")
     return _faster(program, target, drafted)
+
+
+def _draft(
+    program: LoweredProgram, structural_zeros: bool, target: str | None, limits: Limits
+) -> unrolled.Draft:
+    try:
+        return unrolled.draft(
+            program, structural_zeros=structural_zeros, target=target, limits=limits
+        )
+    except RecursionError:
+        raise Unsupported("it nests too deeply to be unrolled") from None
 
 
 def _kernels(program: LoweredProgram, target: str | None, why_not_unrolled: str) -> Generated:

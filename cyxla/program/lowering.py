@@ -11,7 +11,7 @@ from jaxlib.mlir import ir
 from cyxla import packing
 from cyxla.errors import ArgumentError, FileError, LoweringError
 from cyxla.plugins import clients
-from cyxla.program import callbacks, jax_private, normal_form
+from cyxla.program import callbacks, jax_private, limits, normal_form
 from cyxla.program.lowered import LoweredProgram
 from cyxla.program.precision import warn_of_widening
 from cyxla.program.shapes import abstract, argument_names, is_key, leaf_names, needs_x64
@@ -107,15 +107,22 @@ def _lower_exported(
     )[0]
 
 
+def _screened(text: str | bytes) -> str | bytes:
+    if isinstance(text, str):
+        limits.check_text(text)
+        return text.removeprefix("\ufeff")
+    if not text.startswith(b"ML\xefR"):  # MLIR's bytecode
+        limits.check_text(text.decode("latin-1"))
+    return text
+
+
 def _lower_text(text: str | bytes, shapes: Sequence[Any] | None, platform: str) -> LoweredProgram:
     with jax_private.ir_context() as context, ir.Location.unknown():
         try:
             if isinstance(text, bytes) and b"StableHLO_v" in text[:32]:
                 module = jax_private.deserialize(text, context)
             else:
-                module = ir.Module.parse(
-                    text.removeprefix("\ufeff") if isinstance(text, str) else text
-                )
+                module = ir.Module.parse(_screened(text))
         except (ir.MLIRError, RuntimeError) as error:
             raise LoweringError(f"The text is not StableHLO: {error}") from error
         callbacks.adopt(module, (), platform, allowed=False)
@@ -192,7 +199,8 @@ def lower(
     if not isinstance(cache_key, str | None):
         raise ArgumentError(f"`cache_key` must be a string, but is a {type(cache_key).__name__}.")
     if isinstance(function, jax.export.Exported):
-        return _lower_exported(function, shapes, platform)
+        with limits.explaining_recursion(function.fun_name):
+            return _lower_exported(function, shapes, platform)
     if isinstance(function, str | bytes):
         return _lower_text(function, shapes, clients.choose_platform(platform))
     if not callable(function):
@@ -203,4 +211,5 @@ def lower(
     if shapes is None:
         raise ArgumentError("Give the arguments' shapes, as in cx.lower(f, [np.zeros(3)]).")
     chosen = clients.choose_platform(platform)
-    return _lower_function(function, shapes, chosen, host_callbacks, cache_key)
+    with limits.explaining_recursion(name_of(function)):
+        return _lower_function(function, shapes, chosen, host_callbacks, cache_key)

@@ -4,6 +4,7 @@ In that form `main` takes and returns only arrays of static shape. It has no don
 shardings or source locations, and is serialized for the oldest plugin that we support.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,10 +12,10 @@ from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir.dialects import func, stablehlo
 
 from cyxla.errors import LoweringError
-from cyxla.program import jax_private
+from cyxla.program import jax_private, limits
 from cyxla.program.lowered import LoweredProgram
 from cyxla.program.module import operations, target_of
-from cyxla.signature import BY_MLIR, BY_NAME, Signature, Spec, numpy_dtype
+from cyxla.signature import BY_MLIR, BY_NAME, MOST_AXES, MOST_BYTES, Signature, Spec, numpy_dtype
 
 OLDEST_STABLEHLO = "1.13.3"
 _TOKEN = "!stablehlo.token"
@@ -85,7 +86,18 @@ def _spec(name: str, mlir_type: Any) -> Spec:
         )
     if (element := BY_MLIR.get(str(mlir_type.element_type))) is None:
         raise _refuse_dtype(name, mlir_type.element_type)
-    return Spec(name, tuple(mlir_type.shape), numpy_dtype(element))
+    shape = tuple(mlir_type.shape)
+    if len(shape) > MOST_AXES:
+        raise LoweringError(
+            f"{name!r} has {len(shape)} axes, and an argument or a result may have {MOST_AXES}. "
+            "Reshape it inside the function."
+        )
+    if math.prod(filter(None, shape)) * element.size > MOST_BYTES:
+        raise LoweringError(
+            f"{name!r} has the shape {shape}, and an argument or a result may have 1 TiB. Compile "
+            "the function for a part of it."
+        )
+    return Spec(name, shape, numpy_dtype(element))
 
 
 def _refuse_dtype(name: str, dtype: object) -> LoweringError:
@@ -142,6 +154,7 @@ def finish(
 ) -> LoweredProgram:
     """The program of a module, which is changed on the way. Its context must be active."""
     main = _main(module)
+    limits.check_module(module)
     _drop_tokens(main)
     _drop_shardings(module)
     signature = Signature(
