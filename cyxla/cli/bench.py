@@ -96,7 +96,10 @@ def run(options: argparse.Namespace) -> int:
         with progress("Checking against jax.jit"):
             jitted = jax.jit(lambda *leaves: parameters.call(snippet.f, leaves))
             on_device = jax.device_put(values)
-            expected = jax.tree.leaves(jitted(*on_device))
+            try:
+                expected = jax.tree.leaves(jax.block_until_ready(jitted(*on_device)))
+            except (jax.errors.JaxRuntimeError, ValueError) as error:
+                raise CyxlaError(f"jax.jit cannot run {snippet.path}: {error}") from None
             for engine, executable in executables.items():
                 results = program.signature.outputs, executable.run(values), expected
                 if problem := next(filter(None, map(_difference, *results)), None):

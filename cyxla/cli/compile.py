@@ -6,6 +6,7 @@ from pathlib import Path
 from cyxla import packing, snippet
 from cyxla.cli import snippets
 from cyxla.cli.output import progress, say, size
+from cyxla.direct import targets
 from cyxla.errors import ArgumentError
 from cyxla.executable import save
 from cyxla.options import ENGINES
@@ -28,6 +29,7 @@ def run(options: argparse.Namespace) -> int:
     output = options.output or Path(f"{source.stem}.cyxla")
     if output.exists() and output.samefile(source):
         raise ArgumentError(f"The output {output} is the snippet itself. Name another with -o.")
+    targets.check(options.target)
     _, program, _, _ = snippets.lower(options)
     from cyxla.compiler import compile_program
 

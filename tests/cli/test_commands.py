@@ -146,3 +146,15 @@ def test_the_installed_package_is_found_from_inside_the_clone():
     assert run(sys.executable, "-c", code, cwd=ROOT).stdout == "2.0\n"
     bare = run(sys.executable, "-S", "-c", "import cyxla", cwd=ROOT, status=1).stderr
     assert 'Run `pip install ".[cpu]"`' in bare
+
+
+def test_bench_tells_of_a_function_that_fails_as_it_runs(command, tmp_path):
+    (tmp_path / "model.py").write_text(
+        "import jax, numpy\nf, args = lambda x: jax.pure_callback(len, x, x), [numpy.ones(2)]"
+    )
+    assert "jax.jit cannot run" in command("bench", "model.py", "--host-callbacks", status=1)
+
+
+def test_compile_checks_a_target_that_it_will_not_use(command):
+    printed = command("compile", "sin3", "--engine", "pjrt", "--target", "v3", status=1)
+    assert "no baseline" in printed
