@@ -17,11 +17,12 @@ cdef inline int64_t nanoseconds(int clock) noexcept nogil:
 
 @cython.final
 cdef class Watch:
-    cdef readonly object error
-    cdef bint stopped
+    cdef object interruption
+    cdef char failure[4096]
+    cdef readonly bint stopped
     cdef int64_t next_poll
 
-    cdef void fail(self, const char *name) noexcept with gil
+    cdef void fail(self, const char *name) noexcept nogil
     cdef void poll(self) noexcept with gil
     cdef bint must_stop(self) noexcept nogil
 

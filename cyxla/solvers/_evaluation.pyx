@@ -5,6 +5,7 @@ import threading
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport INT64_MAX, uint64_t
+from libc.stdio cimport snprintf
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy
 from posix.time cimport CLOCK_MONOTONIC_COARSE
@@ -19,7 +20,7 @@ cdef int64_t POLL_NANOSECONDS = 100_000_000
 
 @cython.final
 cdef class Watch:
-    """Holds the first exception of one solve, be it a program's failure or Ctrl-C."""
+    """Holds what stopped one solve first, be it a program's failure or Ctrl-C."""
 
     def __cinit__(self):
         self.next_poll = INT64_MAX
@@ -28,22 +29,29 @@ cdef class Watch:
 
     def conclude(self, result):
         """Returns the solve's result; or raises the exception, which then holds it."""
-        if self.error is None:
-            return result
-        vars(self.error)["result"] = result
-        raise self.error
-
-    cdef void fail(self, const char *name) noexcept with gil:
         if not self.stopped:
-            reason = capi.cyxla_last_error().decode(errors="replace")
-            self.error, self.stopped = ExecutionError(f"The {name.decode()} failed: {reason}"), True
+            return result
+        error = self.interruption
+        if error is None:
+            error = ExecutionError(self.failure.decode(errors="replace"))
+        vars(error)["result"] = result
+        raise error
+
+    # Python ends a daemon thread that asks for the GIL too late, which inside Ipopt is an abort.
+    cdef void fail(self, const char *name) noexcept nogil:
+        if not self.stopped:
+            self.stopped = True
+            snprintf(
+                self.failure, sizeof(self.failure), "The %s failed: %s", name,
+                capi.cyxla_last_error(),
+            )
 
     # Cython takes the GIL on every exit of a function with Python variables, so this stands apart.
     cdef void poll(self) noexcept with gil:
         try:
             PyErr_CheckSignals()
         except BaseException as error:
-            self.error, self.stopped = error, True
+            self.interruption, self.stopped = error, True
         self.next_poll = nanoseconds(CLOCK_MONOTONIC_COARSE) + POLL_NANOSECONDS
 
     cdef bint must_stop(self) noexcept nogil:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from building import python
 from scipy.optimize import Bounds
 from solver_models import (
     HS071,
@@ -264,6 +265,23 @@ def test_a_fork_between_solves_works_and_one_during_a_solve_is_told(hs071):
 
     assert ipopt.minimize(objective, 0.0, params=1.0, host_callbacks=True).success
     assert statuses[0] == 2
+
+
+def test_python_exits_while_a_daemon_thread_solves_through_host_callbacks():
+    printed = python("""
+        import threading, jax
+        from cyxla.solvers import ipopt
+
+        inside = threading.Event()
+
+        def objective(x, p):
+            return jax.numpy.cosh(x - jax.pure_callback(lambda p: inside.set() or p, p, p))
+
+        problem = ipopt.Problem(objective, 600.0, params=1.0, host_callbacks=True)
+        threading.Thread(target=lambda: list(iter(problem.solve, None)), daemon=True).start()
+        print(inside.wait(60))
+    """)
+    assert printed == "True\n"
 
 
 def test_every_numeric_option_gets_a_whole_number_in_silence(hs071, capfd):

@@ -40,6 +40,7 @@ _OTHER_BUILDS = [
     f"_ZN5Ipopt10IpBlasCopyE{index}PK{number}{index}P{number}{index}"
     for index, number in ("if", "ld", "lf")
 ]
+_OMP_PAUSE_HARD = 2
 
 
 class _Solves:
@@ -72,6 +73,12 @@ class _Solves:
 _solves = _Solves()
 
 
+def _restart_openmp(library: ctypes.CDLL) -> None:
+    """LLVM's runtime, which conda's MUMPS uses, otherwise crashes on a child's first lock."""
+    library.omp_get_max_threads()  # only a runtime that has started can be shut down
+    library.omp_pause_resource_all(_OMP_PAUSE_HARD)
+
+
 class Ipopt(Functions):
     """An open libipopt."""
 
@@ -84,6 +91,8 @@ class Ipopt(Functions):
         self._library = library
         #: Before 3.14, which added this function. Such an Ipopt does not lock MUMPS.
         self.is_old = not hasattr(library, "GetIpoptCurrentIterate")
+        if hasattr(library, "__kmpc_init_lock") and hasattr(library, "omp_pause_resource_all"):
+            os.register_at_fork(after_in_child=functools.partial(_restart_openmp, library))
 
     def set_options(self, problem: int, options: Mapping[str, Any]) -> None:
         """Raises for the first option that Ipopt refuses."""

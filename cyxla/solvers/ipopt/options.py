@@ -24,7 +24,7 @@ WARM = {
 _INTEGER_OPTION = re.compile(
     r"(_iters?|_iter_max|_levels?|_steps|_trigger|max_soc|_resets?|_history|_skipping|_index|_order"
     r"|_percent|_method|_variables|(block|file|coarse)_size|_amalgamation|_flag|_.page|_maxstore"
-    r"|_nemin|_msglvl|_row_fill|_corrections)$|^mumps_(permuting_)?scaling$"
+    r"|_nemin|_msglvl|_row_fill|_corrections|_communicator)$|^mumps_(permuting_)?scaling$"
 )
 _COMMON_OPTIONS = (
     "acceptable_iter acceptable_tol bound_push bound_relax_factor compl_inf_tol constr_viol_tol "

@@ -165,7 +165,7 @@ class Problem:
             for name, spent in zip(CALLBACKS, callbacks.seconds, strict=True)
             if name in evaluators
         }
-        success = status in SUCCESSES and watch.error is None
+        success = status in SUCCESSES and not watch.stopped
         result = Result(
             x=self._variables.unflatten(x),
             fun=float(model.value("objective", arguments)[0]),
