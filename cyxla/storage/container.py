@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 
 from cyxla._runtime import __version__
 from cyxla.errors import FileError
-from cyxla.storage.words import Reader, blob, damaged
+from cyxla.storage.words import Reader, damaged
 
 MAGIC = b"\x89CYXLA\r\n"
 FORMAT_VERSION = 1
@@ -15,14 +15,18 @@ _REQUIRED = 1
 _MOST_BYTES = 2**40
 
 
-def _checksum(version: int, body: bytes | memoryview) -> int:
-    return zlib.crc32(body, zlib.crc32(HEADER.pack(MAGIC, version, 0, HEADER.size + len(body))))
+def _checksum(version: int, *body: bytes | memoryview) -> int:
+    checksum = zlib.crc32(HEADER.pack(MAGIC, version, 0, HEADER.size + sum(map(len, body))))
+    for piece in body:
+        checksum = zlib.crc32(piece, checksum)
+    return checksum
 
 
-def seal(body: bytes) -> bytes:
-    """A whole file of these sections."""
-    checksum = _checksum(FORMAT_VERSION, body)
-    return HEADER.pack(MAGIC, FORMAT_VERSION, checksum, HEADER.size + len(body)) + body
+def seal(*body: bytes) -> bytes:
+    """A whole file of these sections, which may come in any pieces."""
+    size = HEADER.size + sum(map(len, body))
+    header = HEADER.pack(MAGIC, FORMAT_VERSION, _checksum(FORMAT_VERSION, *body), size)
+    return b"".join((header, *body))
 
 
 def check_header(start: bytes, size: int) -> None:
@@ -56,9 +60,17 @@ def unseal(file: bytes) -> memoryview:
     return body
 
 
+def section_pieces(tag: str, *contents: bytes, required: bool = True) -> list[bytes]:
+    """One section, without copying its contents. A reader that does not know a required section
+    must refuse the file."""
+    size = sum(map(len, contents))
+    head = struct.pack("<4sIQ", tag.encode(), _REQUIRED if required else 0, size)
+    return [head, *contents, bytes(-size % 8)]
+
+
 def section(tag: str, contents: bytes, *, required: bool = True) -> bytes:
-    """One section. A reader that does not know a required one must refuse the file."""
-    return struct.pack("<4sI", tag.encode(), _REQUIRED if required else 0) + blob(contents)
+    """One small section."""
+    return b"".join(section_pieces(tag, contents, required=required))
 
 
 def sections(data: memoryview, known: Collection[str]) -> Iterator[tuple[str, memoryview]]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from cyxla.errors import FileError
 from cyxla.signature import BY_CODE, BY_NAME, Signature, Spec, numpy_dtype
-from cyxla.storage.container import seal, section, sections, unseal
+from cyxla.storage.container import seal, section, section_pieces, sections, unseal
 from cyxla.storage.words import Reader, blob, damaged, words
 
 # XLA's CompileOptionsProto for one replica and one partition.
@@ -91,19 +91,22 @@ def _decode_notes(data: memoryview) -> Notes:
 
 def encode(function: SavedFunction) -> bytes:
     """A whole file."""
-    parts = [
+    head = words(*function.stablehlo_version, len(function.stablehlo))
+    pieces = [
         section("NAME", function.name.encode(errors="backslashreplace"), required=False),
         section("SIGN", _encode_signature(function.signature)),
         section("PLAT", function.platform.encode()),
-        section("SHLO", words(*function.stablehlo_version) + blob(function.stablehlo)),
+        *section_pieces("SHLO", head, function.stablehlo, bytes(-len(function.stablehlo) % 8)),
         section("OPTS", function.compile_options),
         section("CALL", b"".join(map(blob, function.targets))),
-        *(section("PLAN", plan, required=False) for plan in function.plans),
-        section("NOTE", json.dumps(dataclasses.asdict(function.notes)).encode(), required=False),
     ]
+    for plan in function.plans:
+        pieces += section_pieces("PLAN", plan, required=False)
+    notes = json.dumps(dataclasses.asdict(function.notes)).encode()
+    pieces += section_pieces("NOTE", notes, required=False)
     if function.plugin_executable:
-        parts.append(section("PJRT", function.plugin_executable, required=False))
-    return seal(section("FUNC", b"".join(parts)))
+        pieces += section_pieces("PJRT", function.plugin_executable, required=False)
+    return seal(*section_pieces("FUNC", *pieces))
 
 
 def decode(file: bytes) -> SavedFunction:

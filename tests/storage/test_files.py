@@ -21,6 +21,7 @@ import cyxla as cx
 from cyxla import _runtime, packing
 from cyxla.direct import choice, targets
 from cyxla.direct.encoding import requirements
+from cyxla.executable import instantiate
 from cyxla.plugins import clients
 from cyxla.storage import container, format
 
@@ -77,8 +78,10 @@ def test_the_committed_file_of_version_1():
                 executable.run(recorded["inputs"]), recorded[name], strict=True
             ):
                 np.testing.assert_allclose(ours.ravel(), theirs, rtol=1e-12)
+        file = (VERSION_1 / name).read_bytes()
+        assert format.decode(format.encode(format.decode(file))) == format.decode(file)
         if platform.machine() == "x86_64":
-            assert c_api.load_memory((VERSION_1 / name).read_bytes()) == c_api.OK
+            assert c_api.load_memory(file) == c_api.OK
 
 
 def test_a_failed_save_keeps_the_old_file(executable, path, monkeypatch):
@@ -132,6 +135,19 @@ def test_the_checksum_covers_every_byte(path):
     file = path.read_bytes()
     for at in range(len(file)):
         assert c_api.load_memory(file[:at] + bytes([file[at] ^ 16]) + file[at + 1 :]) != c_api.OK
+
+
+def test_pythons_reader_with_any_word_changed(path):
+    """The checksum is repaired. Nothing is run."""
+    body, refusals = path.read_bytes()[24:], 0
+    for at in range(0, len(body), 8):
+        for word in (0, 1, 9, 2**40, 2**64 - 1):
+            file = container.seal(body[:at], struct.pack("<Q", word), body[at + 8 :])
+            try:
+                instantiate(format.decode(file))
+            except cx.CyxlaError:
+                refusals += 1
+    assert 100 < refusals < 5 * len(body) // 8
 
 
 def test_what_is_no_file(tmp_path):
