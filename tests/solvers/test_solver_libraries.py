@@ -80,7 +80,7 @@ def test_on_each_library(tests, search, library):
     settings = {search.variable: library.format(conda=conda, wheel=search.in_wheels()[0])}
     if "{conda}" in library:
         settings["LD_PRELOAD"] = str(conda / "libstdc++.so.6")
-    file = Path(__file__).with_name(f"test_{tests}.py")
-    command = [sys.executable, "-P", "-m", "pytest", "-q", "-p", "no:cacheprovider", file]
+    files = Path(__file__).parent.glob(f"test_{tests}*.py")
+    command = [sys.executable, "-P", "-m", "pytest", "-q", "-p", "no:cacheprovider", *files]
     run = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
