@@ -65,13 +65,10 @@ class _Places(NamedTuple):
 
 def _places(op: Operation, indices: Tensor, window_shape: Shape) -> Iterator[_Places]:
     addressing, lengths = Addressing.of(op), op.operands[0].shape
-    sizes = [1] * len(lengths)
-    for window_axis, axis in zip(addressing.window_axes, addressing.kept_axes, strict=True):
-        sizes[axis] = window_shape[window_axis]
+    sizes = addressing.sizes(window_shape)
     numbers = addressing.vectors(indices.numbers(op.operands[1].dtype))
     grid, count = numbers.shape[:-1], math.prod(numbers.shape[:-1])
-    order = *addressing.position_axes(len(window_shape)), *addressing.window_axes
-    windows = np.arange(math.prod(window_shape)).reshape(window_shape).transpose(order)
+    windows = addressing.windows(np.arange(math.prod(window_shape)).reshape(window_shape))
     windows = windows.reshape(count, -1)
     starts = np.zeros((count, len(lengths)), np.int64)
     if numbers.dtype == np.uint64:

@@ -88,9 +88,8 @@ class Tracer(Interpreter[Tensor]):
         rule = _RULES.get(op.name)
         if rule is None and op.regions:  # they may read anything from outside
             operands = [*operands, *(self.tensor(v) for r in op.regions for v in free_values(r))]
-        if op.name != "iota" and all(x.low == x.high == UNKNOWN for x in operands):
-            return [unknown(result.shape) for result in op.results]
-        if not any(result.size for result in op.results):
+        is_blind = op.name != "iota" and all(x.low == x.high == UNKNOWN for x in operands)
+        if is_blind or not any(result.size for result in op.results):
             return [unknown(result.shape) for result in op.results]
         results = rule and rule(self.graph, op, operands)
         results = results or blocks.dense(self.graph, op, operands)

@@ -16,8 +16,8 @@ USUAL_TRIPS = 10
 #: Cycles per instruction in a stream of independent ones.
 _CYCLES = {
     **dict.fromkeys(LIBM, 50.0),
-    **dict.fromkeys(("ready", "result", "negate"), 0.0),
     **DIVIDER_CYCLES,
+    "negate": 0.0,
     "store": 0.7,
 }
 _ROUTINE_CYCLES = {**dict.fromkeys(ROUTINE_OF.values(), 20.0), "pow": 40.0, **DIVIDER_CYCLES}

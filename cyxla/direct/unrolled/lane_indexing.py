@@ -1,5 +1,6 @@
 """Follows the lanes through reads and writes at computed indices."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -116,16 +117,16 @@ def _places(
     """
     addressing, apply = Addressing.of(op), lanes.algebra.apply
     outer = addressing.position_axes(len(windows))
-    steps, sizes = [0] * len(windows), [1] * len(strides)
+    steps, sizes = [0] * len(windows), addressing.sizes(windows)
     for window_axis, kept in zip(addressing.window_axes, addressing.kept_axes, strict=True):
-        steps[window_axis], sizes[kept] = strides[kept], windows[window_axis]
+        steps[window_axis] = strides[kept]
     for batched, partner in addressing.batching.items():
         steps[outer[addressing.position_axis(partner)]] = strides[batched]
     index_axes = [k for k in range(len(indices.shape)) if k != addressing.vector_axis]
     index_axis = index_axes[outer.index(axis)] if axis in outer else None
     vectors = addressing.vectors(lanes.layouts.view(indices, index_axis))
     shape = replaced(windows, axis, 1)
-    lanes.arithmetic.spend(16 * int(np.prod(shape)))
+    lanes.arithmetic.spend(16 * math.prod(shape))
     places = []
     for position in np.ndindex(shape):
         index, is_inside = None, lanes.algebra.number(True, BOOL)
@@ -201,7 +202,7 @@ def _scatter(lanes: Lanes, op: Operation, operands: Sequence[Tensor]) -> list[Te
     if axis is None or axis not in addressing.indexed_axes:
         return None
     window_axis = dict(zip(addressing.kept_axes, addressing.window_axes, strict=True)).get(axis)
-    size = 1 if window_axis is None else updates.shape[window_axis]
+    size = addressing.sizes(updates.shape)[axis]
     wide = each(
         lambda x: widened(lanes.arithmetic, x, indices.dtype), lanes.layouts.view(indices, None)
     )

@@ -24,6 +24,7 @@ class Addressing(NamedTuple):
     indexed_axes: tuple[int, ...]  #: the axis of the operand for each component of an index
     batching: dict[int, int]  #: an axis of the operand, and the axis of the indices it follows
     vector_axis: int  #: the axis of the indices that holds the components
+    operand_rank: int
 
     @classmethod
     def of(cls, op: Operation) -> "Addressing":
@@ -32,7 +33,12 @@ class Addressing(NamedTuple):
         rank = len(op.operands[0].shape)
         kept = tuple(axis for axis in range(rank) if axis not in dropped + batching)
         pairs = dict(zip(batching, partners, strict=True))
-        return cls(window, kept, indexed, pairs, op.attributes.get("index_vector_dim", 0))
+        return cls(window, kept, indexed, pairs, op.attributes.get("index_vector_dim", 0), rank)
+
+    def sizes(self, windows: Shape) -> Shape:
+        """The length of one window along each axis of the operand, given the shape of them all."""
+        lengths = dict(zip(self.kept_axes, (windows[k] for k in self.window_axes), strict=True))
+        return tuple(lengths.get(axis, 1) for axis in range(self.operand_rank))
 
     def vectors(self, indices: Elements) -> Elements:
         """`indices` with the components along the last axis."""
@@ -47,6 +53,10 @@ class Addressing(NamedTuple):
     def position_axes(self, rank: int) -> list[int]:
         """The axes that run over the indices, in windows of this rank."""
         return [axis for axis in range(rank) if axis not in self.window_axes]
+
+    def windows(self, array: Elements) -> Elements:
+        """A view of all windows, with the axes that run over the indices first."""
+        return array.transpose((*self.position_axes(array.ndim), *self.window_axes))
 
 
 _ATTRIBUTES = {
@@ -172,18 +182,16 @@ def _starts(
 def _gather(arithmetic: Arithmetic, op: Operation, operands: Sequence[Elements]) -> list[Elements]:
     source, indices = operands
     addressing, shape = Addressing.of(op), op.results[0].shape
-    sizes = [1] * source.ndim
-    for window_axis, axis in zip(addressing.window_axes, addressing.kept_axes, strict=True):
-        sizes[axis] = shape[window_axis]
+    sizes = addressing.sizes(shape)
     arithmetic.spend(4 * math.prod(shape))
     result = np.empty(shape, dtype=object)
-    windows = result.transpose(*addressing.position_axes(len(shape)), *addressing.window_axes)
+    windows = addressing.windows(result)
     vectors = addressing.vectors(indices)
     for position in np.ndindex(vectors.shape[:-1]):
         wanted = _starts(arithmetic, op, addressing, vectors[position], position)
         lasts = (length - size for length, size in zip(source.shape, sizes, strict=True))
         starts = list(map(functools.partial(clamped, arithmetic), wanted, lasts))
-        found = window(arithmetic, source, starts, tuple(sizes))
+        found = window(arithmetic, source, starts, sizes)
         windows[(*position, ...)] = found.reshape(windows.shape[len(position) :])
     return [result]
 
@@ -193,12 +201,10 @@ def _scatter(arithmetic: Arithmetic, op: Operation, operands: Sequence[Elements]
         raise Unsupported("it scatters into several arrays at once")
     source, indices, updates = operands
     addressing = Addressing.of(op)
-    sizes = [1] * source.ndim
-    for window_axis, axis in zip(addressing.window_axes, addressing.kept_axes, strict=True):
-        sizes[axis] = updates.shape[window_axis]
+    sizes = addressing.sizes(updates.shape)
     arithmetic.spend(source.size // 8 + 4 * updates.size)
     result = source.copy()
-    windows = updates.transpose(*addressing.position_axes(updates.ndim), *addressing.window_axes)
+    windows = addressing.windows(updates)
     vectors = addressing.vectors(indices)
     function = arithmetic.function(op.regions[0])
     for position in np.ndindex(vectors.shape[:-1]):
