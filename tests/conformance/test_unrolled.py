@@ -1,5 +1,10 @@
-"""The same suite on the unrolled generator, with and without structural zeros."""
+"""The same suite on the unrolled generator, in the forms that `auto` does not give it.
 
+Those are the oldest CPU, with narrow vectors and perhaps no fused multiply-add; structural zeros;
+and the programs for which `auto` prefers XLA's kernels.
+"""
+
+import platform
 import re
 
 import pytest
@@ -8,8 +13,11 @@ from conformance_cases import CASES
 from random_programs import random_program
 
 import cyxla as cx
+from cyxla.direct import targets
 from cyxla.direct.unrolled import generator
 from cyxla.errors import Unsupported
+
+OLDEST = next(iter(targets.BASELINES[platform.machine()]))
 
 #: What it leaves to XLA's kernels. Any other refusal is a failure.
 LACKS = re.compile(
@@ -38,7 +46,7 @@ def check(function, args, **options):
 
 @pytest.mark.parametrize("name", CASES)
 def test_agrees_with_jax(name):
-    check(CASES[name].f, CASES[name].args)
+    check(CASES[name].f, CASES[name].args, target=OLDEST)
 
 
 @pytest.mark.parametrize("seed", range(100, 116))
