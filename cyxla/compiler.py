@@ -198,6 +198,7 @@ def compile_program(
         structural_zeros: Lets the compiler drop products with a compile-time zero. That changes a
             result only where JAX gives NaN from `0 * inf` or `0 * nan`, or in the sign of a zero.
         target: A baseline such as "x86-64-v3", so that a saved file runs on other CPUs.
+            "armv8-a" can be compiled on x86-64 too.
         generator: Forces the direct engine's "kernels" or "unrolled" code generator.
         client: The plugin to use, from `cx.initialize`.
         device: The number of the plugin's device.

@@ -44,6 +44,8 @@ BY_NAME = {element.name: element for element in ELEMENT_TYPES}
 BY_CODE = {element.code: element for element in ELEMENT_TYPES}
 BY_MLIR = {element.mlir: element for element in ELEMENT_TYPES}
 BY_XLA = {element.xla: element for element in ELEMENT_TYPES}
+# Two more of XLA's types, which are no array's.
+XLA_TUPLE, XLA_TOKEN = 13, 17
 
 
 def numpy_dtype(element: ElementType) -> np.dtype[Any]:

@@ -19,13 +19,12 @@ from cyxla import _callbacks
 from cyxla.errors import LoweringError
 from cyxla.plugins import handlers
 from cyxla.program.module import operations, target_of, unescape
-from cyxla.signature import BY_XLA, numpy_dtype
+from cyxla.signature import BY_XLA, XLA_TOKEN, numpy_dtype
 
 TARGET = "cyxla_host_callback"
 _JAX_TARGETS = ("xla_ffi_python_cpu_callback", "xla_ffi_partitioned_python_cpu_callback")
 _ANY_JAX_TARGET = re.compile(r"xla_\w*python_\w+_callback")
 _FRAME = re.compile(r'"((?:[^"\\]|\\.)+)":(\d+):\d+')
-_TOKEN = 17
 
 _Buffer = tuple[int, tuple[int, ...], int]  # XLA's element type, shape, address
 
@@ -48,7 +47,7 @@ _living: weakref.WeakValueDictionary[int, Callback] = weakref.WeakValueDictionar
 
 def _view(buffer: _Buffer) -> NDArray[Any] | None:
     xla_type, shape, address = buffer
-    if xla_type == _TOKEN:
+    if xla_type == XLA_TOKEN:
         return None
     dtype = numpy_dtype(BY_XLA[xla_type])
     if size := math.prod(shape) * dtype.itemsize:

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 from jaxlib.mlir import ir
 
 from cyxla.errors import LoweringError
+from cyxla.program.module import callee_of
 
 #: MLIR and XLA recurse once or more for each level, and overflow the stack at a few thousand.
 DEEPEST = 250
 MOST_OPERATIONS = 1 << 24
 
-_CALLEES = {"func.call": "callee", "stablehlo.composite": "decomposition"}
 _FLATTEN = "Use lax.scan or lax.fori_loop in place of recursion, and one lax.switch for many cases."
 
 
@@ -69,8 +69,7 @@ def check_module(module: Any) -> None:
         for block in (block for region in holder.regions for block in region.blocks):
             for view in block.operations:
                 operation, inner = view.operation, _Extent(-1, 0)
-                if attribute := _CALLEES.get(operation.name):
-                    callee = ir.FlatSymbolRefAttr(operation.attributes[attribute]).value
+                if callee := callee_of(operation):
                     if callee not in known:
                         known[callee] = inside(functions[callee], level + 1)
                     inner = known[callee]

@@ -10,6 +10,8 @@ from jaxlib.mlir import ir
 from cyxla.program import jax_private
 from cyxla.program.lowered import LoweredProgram
 
+_CALLEE_ATTRIBUTES = {"func.call": "callee", "stablehlo.composite": "decomposition"}
+
 
 @contextlib.contextmanager
 def parse(program: LoweredProgram) -> Iterator[Any]:
@@ -35,6 +37,13 @@ def target_of(operation: Any) -> str | None:
     if operation.name != "stablehlo.custom_call":
         return None
     return str(operation.attributes["call_target_name"].value)
+
+
+def callee_of(operation: Any) -> str | None:
+    """The function that a call or a composite runs; None for any other operation."""
+    if attribute := _CALLEE_ATTRIBUTES.get(operation.name):
+        return str(ir.FlatSymbolRefAttr(operation.attributes[attribute]).value)
+    return None
 
 
 def unescape(text: str) -> str:

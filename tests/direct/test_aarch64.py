@@ -16,7 +16,9 @@ from long_kinds import KINDS
 
 import cyxla as cx
 from cyxla.direct.encoding import requirements
+from cyxla.direct.kernels import baseline
 from cyxla.direct.kernels import generator as kernels
+from cyxla.direct.machine import find_machine
 
 emulated = pytest.mark.system_tools
 
@@ -108,6 +110,21 @@ def test_kernels_in_the_code_model_of_jaxlib_for_arm(on_arm, monkeypatch):
     plan = kernels.generate(cx.lower(function, [UNIT]), target="armv8-a").plan
     assert {fix_up.kind for fix_up in plan.code.fix_ups} >= {1, 2, 3, 4}
     assert_agrees(on_arm(function, UNIT, generator="kernels"), reference(function, UNIT))
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("call void @llvm.x86.sse2.pause()", "llvm.x86.sse2.pause, which the target may lack"),
+        ('call void asm "pause", ""()', "asm, which the target may lack"),
+        ("%a = add i8 %b, 1\n %b = add i8 %a, 1", "llvmlite cannot read"),
+    ],
+)
+def test_ir_that_would_abort_llvm_is_refused(body, reason):
+    flags = '!llvm.module.flags = !{!0}\n!0 = !{i32 2, !"Debug Info Version", i32 3}'
+    text = f"define void @f() {{\n {body}\n ret void\n}}\n{flags}"
+    with pytest.raises(cx.Unsupported, match=reason):
+        baseline._emit_again(text, find_machine("armv8-a"))
 
 
 @pytest.mark.parametrize("generator", GENERATORS)

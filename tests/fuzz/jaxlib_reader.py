@@ -4,21 +4,22 @@ Any bytes must give a plan or a refusal, quickly and in bounded memory. No plan 
 
     python tests/fuzz/jaxlib_reader.py --seconds 600 --seed 1
 
-A failing input is written to the current folder. To repeat it, give its name to the same jaxlib.
+The corpus and any failing input are kept in the folder. To repeat a failure, give its file, under
+the same jaxlib.
 """
 
 import argparse
 import random
 import resource
 import sys
-import tempfile
 from pathlib import Path
 
 import atheris
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
+TESTS = Path(__file__).parents[1]
+sys.path.insert(0, str(TESTS / "support"))
 
-with atheris.instrument_imports(include=["cyxla.direct"]):
+with atheris.instrument_imports(include=["cyxla"]):
     import jaxlib_executables as executables
 
 NAMES = list(executables.PROGRAMS)
@@ -54,10 +55,10 @@ def main():
     )
     parser.add_argument("--seconds", type=int, default=60)
     parser.add_argument("--seed", type=int, default=1, help="0 takes a new one each time")
-    parser.add_argument("--corpus", type=Path, help="a folder that keeps inputs between runs")
+    parser.add_argument("--folder", type=Path, default=TESTS.parent / "build/jaxlib_reader")
     parser.add_argument("inputs", nargs="*", help="files to try, in place of fuzzing")
     options = parser.parse_args()
-    corpus = options.corpus or Path(tempfile.mkdtemp(prefix="cyxla-corpus-"))
+    corpus = options.folder / "corpus"
     corpus.mkdir(parents=True, exist_ok=True)
     for number, name in enumerate(NAMES):
         executables.load(*executables.seed(name))
@@ -71,6 +72,7 @@ def main():
         "max_len": LONGEST_INPUT,
         "len_control": 0,
         "mutate_depth": 2,
+        "artifact_prefix": f"{options.folder}/",
         "print_final_stats": 1,
     }
     arguments = [f"-{flag}={value}" for flag, value in flags.items()]

@@ -22,9 +22,8 @@ _DENSE_ARRAYS = {
     ir.DenseF64ArrayAttr: "f64",
 }
 _DEEPEST = 40  # beyond libcyxla's limit, and far within what MLIR's recursion can take
-_MOST_ELEMENTS = (
-    1 << 22
-)  # in one executable: a few characters can stand for any number of equal ones
+# In one executable, since a few characters can stand for any number of equal elements.
+_MOST_ELEMENTS = 1 << 22
 # All that the attributes which a plan can hold are written with.
 _TOKEN = re.compile(
     r"""(?P<open>[{\[<]) | (?P<close>[}\]>]) | [-+=:,.\s] | "(?:[^"\\]++|\\.)*+"(?P<names>\s*=)?

@@ -16,6 +16,8 @@ from cyxla.program import jax_private
 
 # What jaxlib optimizes for on behalf of Arm: the oldest baseline that has FMA and float16 too.
 _STAND_IN = "x86-64-v3"
+# LLVM aborts when it has to emit one of these for a CPU that lacks it.
+_NOT_PORTABLE = re.compile(r"@llvm\.(?:x86|aarch64)\.[\w.]+|vscale|x86_fp80|(?<= )asm(?= )")
 
 
 def _machine(target: str) -> Machine:
@@ -32,7 +34,7 @@ def _retarget(topology: bytes, machine: Machine) -> bytes:
 
 
 def _emit_again(text: str, machine: Machine) -> bytes:
-    if found := re.search(r"@llvm\.(?:x86|aarch64)\.[\w.]+|vscale", text):  # LLVM would abort
+    if found := _NOT_PORTABLE.search(text):
         raise Unsupported(f"a kernel uses {found[0]}, which the target may lack")
     try:
         return machine.compile(older_ir.translate(text), level=3)  # as XLA does

@@ -3,11 +3,11 @@
 import functools
 from collections.abc import Sequence
 
-from cyxla.direct.kernels.shapes import TUPLE, Shape, literal_bytes
+from cyxla.direct.kernels.shapes import Shape, literal_bytes
 from cyxla.direct.kernels.wire import Message, malformed
 from cyxla.direct.plan import Slice, Space
 from cyxla.errors import Unsupported
-from cyxla.signature import BY_NAME, Signature, Spec
+from cyxla.signature import BY_NAME, XLA_TUPLE, Signature, Spec
 
 ALIGNMENT = 64
 _LONGEST_CHAIN = 100  # of instructions that pass a result on; a handful is usual
@@ -80,7 +80,7 @@ class Memory:
             for assigned in allocation.messages(9)
         }
         root_shape = self._module.instructions[self._module.root].message(3)
-        is_tuple = root_shape.integer(2) == TUPLE
+        is_tuple = root_shape.integer(2) == XLA_TUPLE
         _check_arrays(outputs, root_shape.messages(4) if is_tuple else [root_shape])
         for number, spec in enumerate(outputs):
             if not spec.nbytes:

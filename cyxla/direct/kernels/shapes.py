@@ -7,8 +7,6 @@ from cyxla.direct.kernels.wire import Message, malformed, read_varints
 from cyxla.errors import Unsupported
 from cyxla.signature import BY_XLA, MOST_AXES, MOST_BYTES, ElementType
 
-TUPLE, TOKEN = 13, 17
-
 # For each of XLA's element types, the literal's field that holds it.
 _VARINT_FIELDS = {1: 2, 4: 4, 5: 5, 8: 6, 9: 7}
 _RAW_FIELDS = {2: 15, 3: 17, 6: 3, 7: 16, 10: 11, 11: 8, 12: 9, 15: 12, 16: 13, 18: 18}

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from cyxla.direct import plan as p
 from cyxla.direct.kernels import attributes
 from cyxla.direct.kernels.memory import ALIGNMENT, Memory
-from cyxla.direct.kernels.shapes import TOKEN, Shape
+from cyxla.direct.kernels.shapes import Shape
 from cyxla.direct.kernels.wire import Message, malformed
 from cyxla.errors import Unsupported
+from cyxla.signature import XLA_TOKEN
 
 _TYPED_FFI = 4
 _DEEPEST = 100  # steps are read, listed and encoded by recursion
@@ -73,7 +74,7 @@ class Translator:
         return (p.Kernel(thunk.text(1), reads, writes, (x, y, z)),)
 
     def _copy(self, thunk: Message) -> p.Steps:
-        if thunk.message(1, 1).integer(2) == TOKEN:
+        if thunk.message(1, 1).integer(2) == XLA_TOKEN:
             return ()
         source, old = self._shaped(thunk.message(1))
         destination, new = self._shaped(thunk.message(2))
@@ -150,8 +151,8 @@ class Translator:
         return (dot,) if result.size else ()
 
     def _operand(self, message: Message) -> p.Operand:
-        if message.message(1).integer(2) == TOKEN:
-            return p.Operand(p.Slice(p.Space.SCRATCH, 0, 0, 0), TOKEN, ())
+        if message.message(1).integer(2) == XLA_TOKEN:
+            return p.Operand(p.Slice(p.Space.SCRATCH, 0, 0, 0), XLA_TOKEN, ())
         part, shape = self._shaped(message)
         return p.Operand(part, shape.xla_type, shape.dimensions)
 
