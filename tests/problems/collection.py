@@ -1,13 +1,20 @@
-"""The problems of sif2jax, which takes a minute to import."""
+"""The problems of sif2jax, but for one."""
+
+import importlib
+import sys
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import sif2jax
 from checks import Problem
 from jax.flatten_util import ravel_pytree
 
-_BY_NAME = {problem.name: problem for problem in sif2jax.problems}
+# CLEUVEN7, with 360 variables, spends two minutes filling a matrix as it is imported.
+sys.modules["sif2jax.cutest._constrained_minimisation.cleuven7"] = SimpleNamespace(
+    CLEUVEN7=lambda: None
+)
+_BY_NAME = {p.name: p for p in importlib.import_module("sif2jax").problems if p is not None}
 NAMES = sorted(_BY_NAME)
 
 
