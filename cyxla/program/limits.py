@@ -12,8 +12,8 @@ from jaxlib.mlir import ir
 from cyxla.errors import LoweringError
 from cyxla.program.module import callee_of
 
-#: MLIR and XLA recurse once or more for each level, and overflow the stack at a few thousand.
-DEEPEST = 250
+#: XLA recurses for each level. Under jaxlib 0.10.2, 180 nested calls compile and 250 crash it.
+DEEPEST = 150
 MOST_OPERATIONS = 1 << 24
 
 _FLATTEN = "Use lax.scan or lax.fori_loop in place of recursion, and one lax.switch for many cases."

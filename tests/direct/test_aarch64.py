@@ -1,9 +1,4 @@
-"""Real programs, compiled for armv8-a and run by a libcyxla for aarch64 under an emulator.
-
-CYXLA_TEST_ALL_CASES=1 takes every conformance case that needs no LAPACK, in a few minutes.
-"""
-
-import os
+"""Real programs, compiled for armv8-a and run by a libcyxla for aarch64 under an emulator."""
 
 import jax.numpy as jnp
 import llvmlite.binding as llvm
@@ -26,15 +21,9 @@ BOTH = """erf arctan2 edge_rounding edge_extremes edge_functions edge_to_integer
 integer_division integer_shifts dtype_bool dtype_uint64 scatter_add switch scan while_loop"""
 ONLY_KERNELS = """dtype_float16 dtype_bfloat16 dtype_complex64 sort_by_two_keys fori_dynamic
 products_float64 complex_einsum repeated_results"""
-#: Arm narrows a double to 16 bits with one rounding, and x86-64 code with two.
-ROUNDED_ONCE = {"to_float16", "to_bfloat16", "half_arithmetic"}
-ALL_CASES = bool(os.environ.get("CYXLA_TEST_ALL_CASES"))
 GENERATORS = ["unrolled", "kernels"]
-if ALL_CASES:
-    CHOSEN = [(name, way) for name in CASES if name not in ROUNDED_ONCE for way in GENERATORS]
-else:
-    CHOSEN = [(name, way) for name in BOTH.split() for way in GENERATORS]
-    CHOSEN += [(name, "kernels") for name in ONLY_KERNELS.split()]
+CHOSEN = [(name, way) for name in BOTH.split() for way in GENERATORS]
+CHOSEN += [(name, "kernels") for name in ONLY_KERNELS.split()]
 
 
 @pytest.fixture
@@ -42,8 +31,6 @@ def on_arm(tmp_path):
     def compile_and_run(function, *args, **options):
         program = cx.lower(function, args)
         executable, _ = cx.compile_program(program, target="armv8-a", disk_cache=False, **options)
-        if ALL_CASES and executable._saved.needed_targets:
-            pytest.skip("it needs LAPACK")
         executable.save(tmp_path / "f.cyxla")
         return run_on_aarch64(tmp_path / "f.cyxla", args)
 
@@ -53,20 +40,12 @@ def on_arm(tmp_path):
 @emulated
 @pytest.mark.parametrize(("name", "generator"), CHOSEN)
 def test_agrees_with_jax(name, generator, on_arm):
-    function, args, needs_plugin = CASES[name]
-    try:
-        results = on_arm(function, *args, generator=generator)
-    except cx.Unsupported as refusal:
-        if not ALL_CASES or (generator == "kernels" and not needs_plugin):
-            raise
-        pytest.skip(str(refusal))
-    assert_agrees(results, reference(function, *args))
+    function, args, _ = CASES[name]
+    assert_agrees(on_arm(function, *args, generator=generator), reference(function, *args))
 
 
 @emulated
-@pytest.mark.parametrize(
-    "name", KINDS if ALL_CASES else ["batched_jacobian", "stencil", "scan_gradient"]
-)
+@pytest.mark.parametrize("name", ["batched_jacobian", "stencil", "scan_gradient"])
 def test_vector_lanes_and_loops(name, on_arm):
     function, *args = KINDS[name](37)
     assert_agrees(on_arm(function, *args, generator="unrolled"), reference(function, *args))

@@ -73,10 +73,10 @@ def test_the_deepest_calls_that_are_allowed(way):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (calls(DEEPEST + 1), "more than 250 deep"),
-        (calls(1, last=f"call @main(%x0) : ({T}) -> {T} //").replace("//", "\n//"), "250 deep"),
-        (branches(DEEPEST + 1), "more than 250 deep"),
-        (branches(20_000).encode(), "more than 250 deep"),
+        (calls(DEEPEST + 1), "more than 150 deep"),
+        (calls(1, last=f"call @main(%x0) : ({T}) -> {T} //").replace("//", "\n//"), "150 deep"),
+        (branches(DEEPEST + 1), "more than 150 deep"),
+        (branches(20_000).encode(), "more than 150 deep"),
         (calls(60, width=2), "once its calls are inlined"),
     ],
     ids=["calls", "recursion", "branches", "what would crash the parser", "doubling calls"],
