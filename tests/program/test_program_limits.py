@@ -114,8 +114,8 @@ def test_the_most_axes_that_are_allowed(build):
 
 def test_too_much_scratch_memory():
     def function(x):
-        wide = lax.optimization_barrier([jnp.full((2**19, 2**18), x[0] + k) for k in range(3)])
-        return sum(wide)[5, x[1].astype(int)]
+        wide = lax.broadcasted_iota(np.float32, (2**19, 2**20), 1) * x[0]
+        return lax.sort(wide)[5, x[1].astype(int)]
 
     with pytest.raises(cx.Unsupported, match=r'1 TiB of scratch memory. Use engine="auto"'):
         cx.compile(function, X, generator="kernels")
