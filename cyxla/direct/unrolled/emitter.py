@@ -74,6 +74,7 @@ class Emitter:
         stores = (step for step in steps if isinstance(step, Node) and step.op == "store")
         neighbours = Neighbours(stores, self.vector_size, 2)  # more costs a shuffle per store saved
         for step in steps:
+            self.writer.cut_if_long()
             if isinstance(step, Node) and step.op == "store":
                 self._store(neighbours.arrive(step))
             elif isinstance(step, Node):

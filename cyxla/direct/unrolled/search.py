@@ -18,6 +18,8 @@ from cyxla.errors import Unsupported
 from cyxla.program.evaluator import Operation, Region
 from cyxla.program.evaluator.operations import ELEMENTWISE
 
+#: NumPy iterates over 32 axes at most, and a rule may add one.
+_MOST_AXES = 31
 _SHORTEST_LANES = 16
 #: Unrolling an axis below this length may still pay, by exposing zeros and avoiding memory.
 _ALWAYS_LANES = 65
@@ -48,6 +50,8 @@ class Unrolled(NamedTuple):
 
 def unroll(main: Region, structural_zeros: bool, vector_size: int, limits: Limits) -> Unrolled:
     """The form of `main` with the least estimated time. Raises `Unsupported` if none fits."""
+    if any(len(value.shape) > _MOST_AXES for value in main.uses()):
+        raise Unsupported(f"an array has more than {_MOST_AXES} axes")
     if sum(map(_least_instructions, main.walk())) > limits.instructions:
         raise Unsupported("its products, factorisations or sorts are too large")
     if any(math.prod(sorted(op.results[0].shape)[:-1]) > limits.nodes for op in main.walk()):

@@ -6,6 +6,11 @@ from typing import Any, NamedTuple
 
 from cyxla.program.evaluator.operations import DType
 
+#: The time that LLVM takes to schedule a block grows with the square of its lines. A function
+#: is left whole at first, so that the usual ones lose no freedom of scheduling.
+_LONGEST_BLOCK = 500
+_UNCUT_LINES = 3000
+
 
 class Operand(NamedTuple):
     """An LLVM value: a scalar of type `element` if `width` is 0, otherwise a vector of them."""
@@ -62,6 +67,7 @@ class Writer:
         self.lines = ["entry:"]
         self.block = "entry"
         self._count = 0
+        self._block_start = 0
 
     def name(self) -> str:
         """A new name for a block or, after ``%``, for a value."""
@@ -70,8 +76,15 @@ class Writer:
 
     def start(self, block: str) -> None:
         """Begins a block."""
-        self.block = block
+        self.block, self._block_start = block, len(self.lines)
         self.lines.append(f"{block}:")
+
+    def cut_if_long(self) -> None:
+        """Ends a long block, with a jump that leaves no instruction and that LLVM cannot undo."""
+        if len(self.lines) > max(_UNCUT_LINES, self._block_start + _LONGEST_BLOCK):
+            following = self.name()
+            self.lines.append(f'callbr void asm "", ""() to label %{following} []')
+            self.start(following)
 
     def emit(self, element: str, width: int, instruction: str) -> Operand:
         """Appends an instruction that has a result."""

@@ -13,6 +13,7 @@ from cyxla.errors import Unsupported
 from cyxla.program.evaluator.evaluator import OPERATIONS
 from cyxla.program.evaluator.operations import OPAQUE, DType, Operation, Region, Value, compact
 from cyxla.program.evaluator.rewrites import Rewriter
+from cyxla.program.module import callee_of
 
 _DTYPES: dict[str, DType] = {
     "i1": np.dtype(np.bool_),
@@ -22,7 +23,6 @@ _DTYPES: dict[str, DType] = {
     **{f"ui{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
 }
 
-_CALLEE_ATTRIBUTES = {"func.call": "callee", "stablehlo.composite": "decomposition"}
 _IDENTITIES = {"stablehlo.optimization_barrier", "sdy.sharding_constraint"}
 
 _TENSOR = re.compile(r"tensor<((?:\d+x)*)(.+)>")
@@ -87,8 +87,7 @@ class _Reader:
             name = op.name
             if name in ("func.return", "stablehlo.return"):
                 return operands
-            if name in _CALLEE_ATTRIBUTES:
-                callee = ir.FlatSymbolRefAttr(op.attributes[_CALLEE_ATTRIBUTES[name]]).value
+            if (callee := callee_of(op)) is not None:
                 results = self._block(self._functions[callee], operands, {}, out)
             elif name in _IDENTITIES:
                 results = operands
@@ -172,7 +171,7 @@ def _literal(attribute: Any, value: Value) -> NDArray[Any]:
         flags: Any = [attribute.get_splat_value()] if attribute.is_splat else attribute
         data = np.array([bool(flag) for flag in flags])
     elif attribute.is_splat:
-        data = np.array(compact(np.asarray(attribute)).flat[0], value.dtype)
+        data = np.array(compact(np.asarray(attribute)).ravel()[0], value.dtype)
     else:
         data = np.array(attribute, value.dtype)
     return np.broadcast_to(data.reshape(value.shape if data.size > 1 else ()), value.shape)

@@ -14,7 +14,7 @@ import cyxla as cx
 from cyxla.direct import choice, targets
 from cyxla.direct.kernels import generator as kernels
 from cyxla.direct.machine import Machine
-from cyxla.direct.unrolled import generator
+from cyxla.direct.unrolled import generator, writer
 from cyxla.errors import Unsupported
 from cyxla.examples import robertson, rollout50_grad, shooting100_jacobian, shooting1000_hessian
 
@@ -42,6 +42,7 @@ def fill_in_order(x):
         (lambda x: x[:, None, None] * x[:, None] + x, (300,), "too many long axes"),
         (jnp.linalg.eigvalsh, (3, 3), "it uses lapack_syevd"),
         (lambda x: x.astype(jnp.float16), (3,), "values of type f16"),
+        (lambda x: x + 1, (1,) * 40, "more than 31 axes"),
         (fill_in_order, (1000,), "cycles unrolled, against"),
     ],
 )
@@ -79,6 +80,15 @@ def test_a_program_that_grows_too_large_is_given_up(limit):
     limits = generator.USUAL_LIMITS._replace(**{limit: 50})
     with pytest.raises(Unsupported, match="more than 50"):
         generator.draft(program, structural_zeros=False, target=None, limits=limits)
+
+
+def test_long_straight_code_is_cut_into_blocks_also_in_a_loop(monkeypatch):
+    function, *args = KINDS["nested_loops"](20)
+    assert "callbr" not in drafted(function, *args).text
+    monkeypatch.setattr(writer, "_LONGEST_BLOCK", 3)
+    monkeypatch.setattr(writer, "_UNCUT_LINES", 0)
+    assert drafted(function, *args).text.count("callbr") > 3
+    check(function, *args)
 
 
 def test_explain_counts_the_operations():
