@@ -27,6 +27,7 @@ MATRIX = [
 CORE_TESTS = [
     *("tests/conformance", "tests/direct", "tests/plugins", "tests/program", "tests/storage"),
     *("tests/test_calls.py", "tests/test_function.py", "tests/test_native_calls.py"),
+    *("tests/test_exit.py", "tests/test_jax_private.py"),
 ]
 
 
@@ -64,13 +65,14 @@ def tests(session: nox.Session) -> None:
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """ruff, mypy, cython-lint and clang-format."""
+    """ruff, mypy, the order of imports, cython-lint and clang-format."""
     project = PROJECT["project"]
     needed = *project["dependencies"], *project["optional-dependencies"]["explore"]
     session.install(*group("lint"), *needed)
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("mypy")
+    session.run("lint-imports", "--no-cache", "--no-logo")
     tops = ("cyxla", "docs", "subprojects", "tests")
     sources = [path for top in tops for path in Path(top).rglob("*")]
     session.run("cython-lint", *(str(p) for p in sources if p.suffix in (".pyx", ".pxd")))
@@ -139,6 +141,14 @@ def fuzz(session: nox.Session, reader: str) -> None:
     """Ten minutes on one of our readers. The loader's needs Clang."""
     install(session, "atheris", extras="cpu")
     session.run("python", f"tests/fuzz/{reader}.py", "--seconds=600", *session.posargs)
+
+
+@nox.session(default=False)
+def problems(session: nox.Session) -> None:
+    """The values and derivatives of sif2jax's small problems, against jax.jit. It takes an hour."""
+    session.install(".[cpu]", "pytest", "pytest-timeout", "sif2jax")
+    session.run("pytest", "-q", "-o", "pythonpath=tests/problems", "tests/problems/selftest.py")
+    session.run("python", "tests/problems/run.py", *(session.posargs or ["--jobs=2"]))
 
 
 @nox.session(default=False)

@@ -3,6 +3,7 @@
 import atexit
 
 from cpython.buffer cimport PyBUF_WRITE
+from cpython.exc cimport PyErr_SetInterrupt
 from cpython.memoryview cimport PyMemoryView_FromMemory
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
 from posix.unistd cimport usleep
@@ -114,6 +115,9 @@ cdef xla_ffi_error *call_python(xla_ffi_CallFrame *frame) noexcept with gil:
         if failure is None:
             return NULL
         message = failure.encode(errors="replace")
+    except KeyboardInterrupt:
+        message = b"the host callback was interrupted"
+        PyErr_SetInterrupt()
     except BaseException:
         message = b"the host callback could not be called"
     return xla_ffi_fail(frame.api, XLA_FFI_UNKNOWN, message)

@@ -4,6 +4,7 @@ import os
 from array import array
 
 from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.exc cimport PyErr_CheckSignals
 from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer, PyCapsule_New
 from libc.stdint cimport int64_t, uintptr_t
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
@@ -49,6 +50,7 @@ cdef int cyxla_check(cyxla_status status) except -1 nogil:
         return 0
     with gil:
         message = capi.cyxla_last_error().decode(errors="replace")
+        PyErr_CheckSignals()  # Ctrl-C inside a host callback fails the call
         raise ERRORS.get(status, errors.CyxlaError)(message)
 
 

@@ -9,14 +9,16 @@ from dataclasses import dataclass
 
 import jaxlib.version
 
-from cyxla import _runtime, packing
+from cyxla import _runtime
 from cyxla.direct import targets
+from cyxla.direct.packing import with_plan
 from cyxla.errors import ArgumentError, CyxlaError, NotFound, PluginError, Unsupported
 from cyxla.executable import Executable, instantiate
 from cyxla.options import GENERATORS, check_choice, check_placement
 from cyxla.plugins import clients, handlers
 from cyxla.plugins.clients import Client
 from cyxla.program.lowered import LoweredProgram
+from cyxla.program.packing import source_of
 from cyxla.storage import cache, format
 from cyxla.storage.format import SavedFunction
 
@@ -57,7 +59,7 @@ class _Compilation:
         self.use_cache = use_cache and not program.callbacks
         self.compiled = False
         bound = handlers.bind(program.targets, program.platform)
-        self.source = packing.source_of(program, bound).noted(**settings)
+        self.source = source_of(program, bound).noted(**settings)
 
     def _key(self, *parts: object) -> str:
         if not self.use_cache:  # hashing would copy every constant several times
@@ -105,9 +107,9 @@ class _Compilation:
         why = "it was asked for" if forced else "it can run every step on the calling thread"
         if notes.target and not targets.runs_here(notes.target):
             why += f"; this CPU cannot run {notes.target} code, so it runs a second plan"
-            saved, generated = packing.with_plan(saved, generated.plan), generate(target=None)
+            saved, generated = with_plan(saved, generated.plan), generate(target=None)
         reason = f"{why}\ngenerator: {generated.generator}; {generated.explanation}"
-        return packing.with_plan(saved, generated.plan).noted(reason=reason, brief=generated.brief)
+        return with_plan(saved, generated.plan).noted(reason=reason, brief=generated.brief)
 
     def direct(self, *, forced: bool) -> Executable:
         """The direct engine; or, unless it is forced, pjrt where that is better or the only way."""

@@ -20,6 +20,10 @@ class Unsupported(CyxlaError):
     """An engine, or this machine, cannot run a program."""
 
 
+class TooLarge(LoweringError, Unsupported):
+    """An argument or a result is beyond what any engine takes."""
+
+
 class NotFound(CyxlaError):
     """A plugin, a custom call's handler or a library is missing."""
 

@@ -105,6 +105,7 @@ class Executable:
         save(self._portable(), path)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        # Only the name: a pickle is opened as a file is, which may mean compiling again.
         revive = importlib.import_module("cyxla.loading").unpickle
         return revive, (format.encode(self._portable()), self.engine, self._device)
 

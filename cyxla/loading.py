@@ -6,8 +6,8 @@ import os
 from cyxla.errors import CyxlaError, NotFound, Unsupported
 from cyxla.executable import Executable, instantiate
 from cyxla.options import check_placement
-from cyxla.packing import program_of
 from cyxla.plugins.clients import Client, client_for
+from cyxla.program.packing import program_of
 from cyxla.storage import files, format
 from cyxla.storage.format import SavedFunction
 

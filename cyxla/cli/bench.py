@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cyxla import timing
+from cyxla import jax_private, timing
 from cyxla.arguments import convert
 from cyxla.cli import snippets
 from cyxla.cli.output import progress, say, table
@@ -92,7 +92,7 @@ def run(options: argparse.Namespace) -> int:
     random = np.random.default_rng(0)
     examples = parameters.flatten(snippet.args, dict(snippet.kwargs))
     values = [with_values(example, random) for example in examples]
-    with jax.enable_x64(needs_x64([abstract("args", example) for example in examples])):
+    with jax_private.x64(needs_x64([abstract("args", example) for example in examples])):
         with progress("Checking against jax.jit"):
             jitted = jax.jit(lambda *leaves: parameters.call(snippet.f, leaves))
             on_device = jax.device_put(values)

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from cyxla import packing, snippet
+from cyxla import snippet
 from cyxla.cli import snippets
 from cyxla.cli.output import progress, say, size
 from cyxla.direct import targets
@@ -11,6 +11,7 @@ from cyxla.errors import ArgumentError
 from cyxla.executable import save
 from cyxla.options import ENGINES
 from cyxla.plugins import handlers
+from cyxla.program.packing import source_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +36,7 @@ def run(options: argparse.Namespace) -> int:
 
     if options.engine == "pjrt" or (program.platform != "cpu" and options.engine == "auto"):
         # The plugin compiles such a file as it loads it, so none is needed here.
-        saved = packing.source_of(program, handlers.bind(program.targets, program.platform))
+        saved = source_of(program, handlers.bind(program.targets, program.platform))
         save(saved.noted(reason="it was saved for a plugin"), output)
         engine = "pjrt"
     else:

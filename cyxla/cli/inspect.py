@@ -2,10 +2,11 @@
 
 import argparse
 
-from cyxla import _runtime, packing
+from cyxla import _runtime
 from cyxla.cli.output import say, size, table
 from cyxla.direct import encoding
 from cyxla.errors import FileError
+from cyxla.program.packing import program_of
 from cyxla.storage import container, files, format
 
 
@@ -39,7 +40,7 @@ def run(options: argparse.Namespace) -> int:
     except FileError as error:
         raise FileError(f"{options.file}: {error}") from None
     if options.stablehlo:
-        say(packing.program_of(saved).text)
+        say(program_of(saved).text)
         return 0
     notes = saved.notes
     rows = [

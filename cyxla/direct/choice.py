@@ -3,6 +3,8 @@
 import functools
 from dataclasses import replace
 
+import jax  # noqa: F401  (before jaxlib, or XLA prints its log)
+
 from cyxla.direct.estimate import kernel_cycles
 from cyxla.direct.kernels import generator as kernels
 from cyxla.direct.plan import Generated

@@ -15,7 +15,7 @@ import numpy as np
 from jaxlib.mlir import ir
 from numpy.typing import NDArray
 
-from cyxla import _callbacks
+from cyxla import _callbacks, jax_private
 from cyxla.errors import LoweringError
 from cyxla.plugins import handlers
 from cyxla.program.module import operations, target_of, unescape
@@ -62,11 +62,13 @@ def _dispatch(number: int, arguments: list[_Buffer], results: list[_Buffer]) -> 
     try:
         # Copies, since the callback may keep its arguments after the program has reused them.
         values = [None if view is None else view.copy() for view in map(_view, arguments)]
-        with jax.enable_x64(callback.x64):
+        with jax_private.x64(callback.x64):
             answers = callback.function(*values)
         for view, answer in zip(map(_view, results), answers, strict=True):
             if view is not None:
                 view[...] = answer
+    except KeyboardInterrupt:
+        raise  # the handler delivers it once the program has stopped
     except BaseException as error:  # nothing may unwind through machine code
         summary = "".join(traceback.format_exception_only(error)).strip()
         return f"the callback at {callback.place} raised {summary}"

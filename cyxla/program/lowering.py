@@ -8,11 +8,12 @@ import jax
 import jaxlib
 from jaxlib.mlir import ir
 
-from cyxla import packing
+from cyxla import jax_private
 from cyxla.errors import ArgumentError, FileError, LoweringError
 from cyxla.plugins import clients
-from cyxla.program import callbacks, jax_private, limits, normal_form
+from cyxla.program import callbacks, limits, normal_form
 from cyxla.program.lowered import LoweredProgram
+from cyxla.program.packing import program_of, source_of
 from cyxla.program.precision import warn_of_widening
 from cyxla.program.shapes import abstract, argument_names, is_key, leaf_names, needs_x64
 from cyxla.storage import cache, format
@@ -46,7 +47,7 @@ def lower_leaves(
     def main(*leaves: Any) -> Any:  # a new function, so that JAX cannot reuse an older trace
         return function(*leaves)
 
-    with jax.enable_x64(wide or needs_x64(shapes)):
+    with jax_private.x64(wide or needs_x64(shapes)):
         traced = jax.jit(main, keep_unused=True).trace(*shapes)
         results, structure = jax.tree.flatten(traced.out_info)
         result_names = leaf_names("result", traced.out_info)
@@ -156,7 +157,7 @@ def _lower_function(
         key = cache.key("lowered", cache_key, names, types, platform, versions)
         if file := cache.get(key):
             with contextlib.suppress(FileError):
-                return packing.program_of(format.decode(file))
+                return program_of(format.decode(file))
     program, _ = lower_leaves(
         lambda *values: function(*jax.tree.unflatten(structure, values)),
         names,
@@ -166,7 +167,7 @@ def _lower_function(
         host_callbacks=host_callbacks,
     )
     if cache_key is not None and not program.callbacks:
-        cache.put(key, format.encode(packing.source_of(program)))
+        cache.put(key, format.encode(source_of(program)))
     return program
 
 

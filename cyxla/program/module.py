@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxlib.mlir import ir
 
-from cyxla.program import jax_private
+from cyxla import jax_private
 from cyxla.program.lowered import LoweredProgram
 
 _CALLEE_ATTRIBUTES = {"func.call": "callee", "stablehlo.composite": "decomposition"}

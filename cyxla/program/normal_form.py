@@ -11,8 +11,9 @@ from typing import Any
 from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir.dialects import func, stablehlo
 
-from cyxla.errors import LoweringError
-from cyxla.program import jax_private, limits
+from cyxla import jax_private
+from cyxla.errors import LoweringError, TooLarge
+from cyxla.program import limits
 from cyxla.program.lowered import LoweredProgram
 from cyxla.program.module import operations, target_of
 from cyxla.signature import BY_MLIR, BY_NAME, MOST_AXES, MOST_BYTES, Signature, Spec, numpy_dtype
@@ -88,12 +89,12 @@ def _spec(name: str, mlir_type: Any) -> Spec:
         raise _refuse_dtype(name, mlir_type.element_type)
     shape = tuple(mlir_type.shape)
     if len(shape) > MOST_AXES:
-        raise LoweringError(
+        raise TooLarge(
             f"{name!r} has {len(shape)} axes, and an argument or a result may have {MOST_AXES}. "
             "Reshape it inside the function."
         )
     if math.prod(filter(None, shape)) * element.size > MOST_BYTES:
-        raise LoweringError(
+        raise TooLarge(
             f"{name!r} has the shape {shape}, and an argument or a result may have 1 TiB. Compile "
             "the function for a part of it."
         )

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.sparse import csr_array
 
+from cyxla import jax_private
 from cyxla.errors import ArgumentError, PrecisionWarning, warn
 from cyxla.program.shapes import abstract, needs_x64
 from cyxla.sparse import modes
@@ -49,7 +50,7 @@ class SparseDerivative:
         leaves = self._leaves(x, args)
         is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
         is_wide = needs_x64(list(map(abstract, self._model.names, leaves)))
-        with jax.enable_x64(is_wide or (self._model.is_wide and not is_traced)):
+        with jax_private.x64(is_wide or (self._model.is_wide and not is_traced)):
             return self._jitted(*self._model.split(leaves))
 
     def matrix(self, x: Any, *args: Any) -> Any:

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxlib.mlir import ir
 
+from cyxla import jax_private
 from cyxla.errors import ArgumentError
-from cyxla.program import jax_private
 from cyxla.program.evaluator import read
 from cyxla.program.lowering import name_of
 from cyxla.program.shapes import abstract, argument_names, leaf_names, needs_x64

@@ -6,13 +6,13 @@ from collections.abc import Collection, Iterator
 
 from cyxla._runtime import __version__
 from cyxla.errors import FileError
+from cyxla.signature import MOST_BYTES
 from cyxla.storage.words import Reader, damaged
 
 MAGIC = b"\x89CYXLA\r\n"
 FORMAT_VERSION = 1
 HEADER = struct.Struct("<8sIIQ")  # magic, version, checksum, size
 _REQUIRED = 1
-_MOST_BYTES = 2**40
 
 
 def _checksum(version: int, *body: bytes | memoryview) -> int:
@@ -46,7 +46,7 @@ def check_header(start: bytes, size: int) -> None:
             f"The file is {'truncated' if size < expected else 'damaged'}: it has {size} bytes, "
             f"and should have {expected}. Copy or save it again."
         )
-    if size > _MOST_BYTES:
+    if size > MOST_BYTES:
         raise FileError("The file exceeds the limit of 1 TiB.")
 
 

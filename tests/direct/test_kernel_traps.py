@@ -9,12 +9,12 @@ from building import python
 from c_api import at_offset
 
 import cyxla as cx
+from cyxla import jax_private
 from cyxla.direct import encoding
 from cyxla.direct import plan as p
 from cyxla.direct.kernels import generator, trust
 from cyxla.direct.kernels.reader import read
 from cyxla.direct.kernels.wire import field
-from cyxla.program import jax_private
 
 random = np.random.default_rng(0)
 

@@ -118,7 +118,7 @@ def test_an_interpreter_without_cyxla(tmp_path, monkeypatch):
     monkeypatch.setenv("VIRTUAL_ENV", str(environment(tmp_path / "an env", "cyxla")))
     assert find_python(sys.executable) == sys.executable
 
-    source = SOURCE + "from _cyxla_sources.program import jax_private  # which counts TPUs\n"
+    source = SOURCE + "from _cyxla_sources import jax_private  # which counts TPUs\n"
 
     async def states():
         worker = Worker(find_python(None), x64=False, timeout=PATIENCE)

@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 
 import cyxla as cx
-from cyxla import packing
 from cyxla.direct import choice, encoding
 from cyxla.direct import plan as p
+from cyxla.direct.packing import with_plan
 from cyxla.signature import BY_NAME
 from cyxla.storage import container, format
 from cyxla.storage.words import blob
@@ -66,7 +66,7 @@ def seeds():
         )
     for plan, signature in plans:
         source = format.SavedFunction("f", signature, "cpu", b"results=1", (1, 0, 0), ("f",))
-        file = format.encode(packing.with_plan(source, plan).noted(details=""))
+        file = format.encode(with_plan(source, plan).noted(details=""))
         ((_, function),) = container.sections(container.unseal(file), ["FUNC"])
         known = "SIGN", "PLAT", "SHLO", "OPTS", "CALL"
         yield file

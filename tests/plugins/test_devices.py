@@ -13,9 +13,9 @@ from building import helper, mock_plugin
 from conformance_cases import CASES
 
 import cyxla as cx
-from cyxla import packing
 from cyxla.executable import instantiate
 from cyxla.plugins.discovery import Plugin
+from cyxla.program.packing import source_of
 
 pytestmark = pytest.mark.usefixtures("clean_plugins")
 MATRIX, VECTOR = np.arange(6, dtype=np.float32).reshape(2, 3), np.ones(4, np.float32)
@@ -84,7 +84,7 @@ def test_a_host_plugin_that_cannot_share_its_memory(lacking):
 @pytest.mark.parametrize("outputs", [slice(1), slice(None, None, -1)], ids=["fewer", "swapped"])
 def test_a_signature_that_is_not_the_programs(outputs):
     """The plugin would write its results past the end of our list."""
-    saved = packing.source_of(cx.lower(doubled, [MATRIX, VECTOR]))
+    saved = source_of(cx.lower(doubled, [MATRIX, VECTOR]))
     wrong = cx.Signature(saved.signature.inputs, saved.signature.outputs[outputs])
     with pytest.raises(cx.FileError, match="have different outputs"):
         instantiate(dataclasses.replace(saved, signature=wrong), cx.initialize())

@@ -135,3 +135,17 @@ def test_equinox(way):
     jax.tree.map(
         lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), ours, gradient(weights, x)
     )
+
+
+def test_ctrl_c_inside_a_callback_is_no_failure_of_the_program(way):
+    def interrupted(x):
+        if x < 0:
+            raise KeyboardInterrupt
+        return x
+
+    function = cx.compile(
+        lambda x: jax.pure_callback(interrupted, x, x), 1.0, host_callbacks=True, **way
+    )
+    with pytest.raises(KeyboardInterrupt):
+        function(-1.0)
+    assert function(2.0) == 2

@@ -18,11 +18,13 @@ import pytest
 from building import ROOT, helper, python, run
 
 import cyxla as cx
-from cyxla import _runtime, packing
+from cyxla import _runtime
 from cyxla.direct import choice, targets
 from cyxla.direct.encoding import requirements
+from cyxla.direct.packing import with_plan
 from cyxla.executable import instantiate
 from cyxla.plugins import clients
+from cyxla.program.packing import source_of
 from cyxla.storage import container, format
 
 X = np.array([3.0, 1.0, 2.0])
@@ -168,7 +170,7 @@ def test_code_for_a_cpu_feature_that_is_absent_is_never_run(path, monkeypatch):
     plan = choice.generate(program, generator="kernels", structural_zeros=False, target=None).plan
     poisoned = dataclasses.replace(plan.code, image=bytes(len(plan.code.image)))
     plan = dataclasses.replace(plan, features=(ABSENT,), code=poisoned)
-    path.write_bytes(format.encode(packing.with_plan(packing.source_of(program), plan)))
+    path.write_bytes(format.encode(with_plan(source_of(program), plan)))
     plugin = clients.plugin_for("cpu").path
 
     def loaded():

@@ -12,12 +12,13 @@ from jax import lax
 from mutations import fields_of, mutate, unwrap
 
 import cyxla as cx
-from cyxla import packing
+from cyxla import jax_private
 from cyxla.direct.kernels import trust
 from cyxla.direct.kernels.reader import read
 from cyxla.direct.kernels.wire import Message
+from cyxla.direct.packing import with_plan
 from cyxla.executable import instantiate
-from cyxla.program import jax_private
+from cyxla.program.packing import source_of
 
 VECTOR, MATRIX = np.ones(9), np.ones((40, 40))
 TABLES = [np.arange(-2, 3).astype(name) for name in ("bool", "int8", "int32", "uint64", "float32")]
@@ -100,7 +101,7 @@ def damage(name, serialized, random):
 
 def load(program, serialized):
     """Does all that compiling does with an executable. Nothing runs."""
-    saved = packing.with_plan(packing.source_of(program), plan_of(program, serialized))
+    saved = with_plan(source_of(program), plan_of(program, serialized))
     return instantiate(saved)
 
 

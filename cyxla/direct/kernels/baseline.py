@@ -6,13 +6,13 @@ import re
 import tempfile
 from pathlib import Path
 
+from cyxla import jax_private
 from cyxla.direct import targets
 from cyxla.direct.kernels import older_ir
 from cyxla.direct.kernels.reader import Objects
 from cyxla.direct.kernels.wire import Message, field
 from cyxla.direct.machine import Machine, find_machine
 from cyxla.errors import Unsupported
-from cyxla.program import jax_private
 
 # What jaxlib optimizes for on behalf of Arm: the oldest baseline that has FMA and float16 too.
 _STAND_IN = "x86-64-v3"

@@ -4,11 +4,11 @@ import math
 
 import jaxlib
 
+from cyxla import jax_private
 from cyxla.direct import plan as p
 from cyxla.direct.kernels import baseline, trust
 from cyxla.direct.kernels.reader import read
 from cyxla.plugins import handlers
-from cyxla.program import jax_private
 from cyxla.program.lowered import LoweredProgram
 
 # Work is counted in arithmetic operations, of which a sine or an exponential is worth this many.

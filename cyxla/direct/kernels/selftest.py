@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from cyxla import jax_private
 from cyxla.direct.kernels.reader import read
+from cyxla.direct.packing import with_plan
 from cyxla.executable import instantiate
-from cyxla.packing import source_of, with_plan
-from cyxla.program import jax_private
 from cyxla.program.lowering import lower
+from cyxla.program.packing import source_of
 
 
 def _every_step(x: jax.Array, matrix: jax.Array) -> Any:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from cyxla import jax_private
 from cyxla.errors import ArgumentError
 from cyxla.executable import Executable
 from cyxla.solvers import programs
@@ -79,7 +80,7 @@ class Problem:
             return _flatten_rates(layout, rhs(t, layout.unflatten(y), *known.arguments(leaves)))
 
         examples = [np.float64(0), layout.flatten(y0), *known.examples()]
-        with jax.enable_x64(True):
+        with jax_private.x64(True):
             self._rhs = programs.build("rhs", flat_rhs, examples, compile_options)
             self._jacobian = jacobians.plan(jacobian, flat_rhs, examples, compile_options)
 

@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
+from cyxla import jax_private
 from cyxla.errors import ArgumentError
 from cyxla.executable import Executable
 from cyxla.solvers import _ipopt, programs
@@ -77,7 +77,7 @@ class Problem:
         self._bounds = expand("bounds", bounds, self._variables)
         self._params = programs.Params.of(params)
         functions = Functions(objective, constraints, self._variables, self._params)
-        with jax.enable_x64(True):
+        with jax_private.x64(True):
             self._constraints = functions.constraint_layout(self._x0)
             self._limits = expand("constraint_bounds", constraint_bounds, self._constraints)
             self._model = Model(

@@ -1,17 +1,19 @@
 """Every call into JAX's private modules. Each has a test that runs on every supported JAX."""
 
+import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
-from jax._src import config, hardware_utils
+import numpy as np
+from jax._src import config, dtypes, hardware_utils
 from jax._src.interpreters import mlir
 from jaxlib import _jax, plugin_support, xla_client
 
-from ..errors import Unsupported  # relative, for an explorer's worker that has no cyxla
+from .errors import Unsupported  # relative, for an explorer's worker that has no cyxla
 
 # These keep XLA from handing work to Eigen's thread pool and to YNNPACK, which plans lack.
 _CPU_OPTIONS: list[tuple[str, Any]] = [
@@ -49,6 +51,45 @@ def check_process() -> None:
             "JAX cannot lower or compile in a process that was forked after it had. Compile before "
             "forking, or start processes with spawn"
         )
+
+
+class _Views(threading.local):
+    """While x64 is switched: by each NumPy array's id, the view that JAX gets, and the array."""
+
+    by_id: dict[int, tuple[Any, Any]] | None = None
+
+
+_views = _Views()
+
+
+@functools.cache
+def _give_jax_views() -> None:
+    canonicalize = dtypes.canonicalize_value
+
+    def through_a_view(value: Any) -> Any:
+        if type(value) is np.ndarray and (views := _views.by_id) is not None:
+            value = views.setdefault(id(value), (value.view(), value))[0]
+        return canonicalize(value)
+
+    vars(dtypes)["canonicalize_value"] = through_a_view
+
+
+@contextlib.contextmanager
+def x64(enabled: bool) -> Iterator[None]:
+    """As `jax.enable_x64`, but safe for NumPy arrays that are also traced with the other setting.
+
+    JAX remembers what it made of an array by the array's identity alone, so a float64 program would
+    get the float32 copy from an earlier `jax.jit`, or the reverse. A view has its own identity.
+    """
+    outer = _views.by_id
+    if enabled != bool(jax.enable_x64.value):
+        _give_jax_views()
+        _views.by_id = {}
+    try:
+        with jax.enable_x64(enabled):
+            yield
+    finally:
+        _views.by_id = outer
 
 
 def lower(traced: Any, platform: str) -> RawLowering:

@@ -7,7 +7,7 @@ import pytest
 from jaxlib.mlir import ir
 
 import cyxla as cx
-from cyxla.program import jax_private
+from cyxla import jax_private
 
 X = np.ones(3, np.float32)
 
@@ -62,3 +62,25 @@ def test_check_process(monkeypatch):
     monkeypatch.setattr("os.getpid", lambda: -1)
     with pytest.raises(cx.Unsupported, match="forked"):
         jax_private.check_process()
+
+
+USES_OF_AN_ARRAY = {
+    "product": lambda array: lambda x: x * array,
+    "asarray": lambda array: lambda x: x * jnp.asarray(array),
+    "scan": lambda array: lambda x: jax.lax.scan(lambda c, v: (c, c * v), x[0], array)[1],
+    "jit": lambda array: jax.jit(lambda x: x * array),
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("use", USES_OF_AN_ARRAY)
+@pytest.mark.parametrize("jit_first", [True, False])
+def test_a_closed_over_array_in_both_precisions(use, jit_first):
+    array, x = np.array([0.1, 0.2, 0.3]), np.ones(3)
+    function = USES_OF_AN_ARRAY[use](array)
+    jitted = jax.jit(function)
+    if jit_first:
+        jitted(x)
+    assert cx.compile(function, x)(x).tolist() == array.tolist()
+    assert cx.sparse_jacobian(function, x).matrix(x).data.tolist() == array.tolist()
+    assert jitted(x).tolist() == array.astype(np.float32).tolist()
