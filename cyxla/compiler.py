@@ -160,7 +160,15 @@ class _Compilation:
         if isinstance(found := self._cached(key, client), Executable):
             return found
         self.compiled = True
+        from cyxla.program.module import (
+            has_matrices,  # imports JAX, which a cache hit does not need
+        )
+
         saved = self.source.noted(reason=reason)
+        # An old plugin folds only matrices wrongly, and without folding long code compiles slowly.
+        with contextlib.suppress(Unsupported):  # a forked child cannot look
+            if saved.platform == "cpu" and not has_matrices(self.program):
+                saved = dataclasses.replace(saved, compile_options=format.OPTIONS_WITH_FOLDING)
         try:
             executable = instantiate(saved, client, self.device, self.program.callbacks)
         except PluginError as error:

@@ -77,3 +77,18 @@ for _ in range(10):
     print(os.waitpid(child, 0)[1], end="")
 """
     assert python(BUSY + code, kind, cwd=tmp_path) == "0" * 10
+
+
+def test_a_child_compiles_a_lowered_program_on_its_own_plugin():
+    code = """
+        import os, warnings, cyxla as cx
+        warnings.simplefilter("ignore")
+        program = cx.lower(lambda x: 2 * x, [1.0])
+        if os.fork() == 0:
+            try:
+                print(cx.compile_program(program, engine="pjrt")[0].run([4.0])[0], flush=True)
+            finally:
+                os._exit(0)
+        os.wait()
+    """
+    assert python(code) == "8.0\n"

@@ -54,3 +54,15 @@ def unescape(text: str) -> str:
         text.encode(),
     )
     return raw.decode(errors="replace")
+
+
+def has_matrices(program: LoweredProgram) -> bool:
+    """Whether any of its values has two axes longer than 1, and so more than one layout."""
+
+    def is_matrix(value: Any) -> bool:
+        return sum(length > 1 for length in getattr(value.type, "shape", ())) > 1
+
+    with parse(program) as module:
+        return any(
+            is_matrix(value) for op in operations(module) for value in (*op.operands, *op.results)
+        )

@@ -12,6 +12,8 @@ from cyxla.storage.words import Reader, blob, damaged, words
 
 # XLA's CompileOptionsProto for one replica and one partition.
 COMPILE_OPTIONS = b"\x1a\x04\x20\x01\x28\x01"
+# The same, setting xla_disable_hlo_passes to "none": see `no_folding` in libcyxla.
+OPTIONS_WITH_FOLDING = COMPILE_OPTIONS + b"\x3a\x20\n\x16xla_disable_hlo_passes\x12\x06\n\x04none"
 _TAGS = ("NAME", "SIGN", "PLAT", "SHLO", "OPTS", "CALL", "PLAN", "PJRT", "NOTE")
 
 

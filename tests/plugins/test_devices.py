@@ -90,6 +90,14 @@ def test_a_signature_that_is_not_the_programs(outputs):
         instantiate(dataclasses.replace(saved, signature=wrong), cx.initialize())
 
 
+def test_only_a_program_without_matrices_lets_the_plugin_fold_constants():
+    def options(function, example):
+        return cx.compile(function, example, engine="pjrt").executable._saved.compile_options
+
+    assert b"xla_disable_hlo_passes" in options(lambda x: x[:, None] * VECTOR[0], VECTOR)
+    assert b"xla_disable_hlo_passes" not in options(lambda x: jnp.outer(x, x).sum(), VECTOR)
+
+
 def test_several_plugins_at_once():
     cuda = cx.initialize(mock_plugin("cuda"))
     cx.initialize(mock_plugin("rocm"))
