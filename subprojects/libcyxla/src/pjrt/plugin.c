@@ -50,6 +50,10 @@ const void *cx_plugin_extension(const cx_plugin *plugin, int type, size_t size) 
   return extension && extension->struct_size >= size ? extension : NULL;
 }
 
+static bool is_named(const pjrt_NamedValue *value, const char *name) {
+  return value->name_size == strlen(name) && !memcmp(value->name, name, value->name_size);
+}
+
 /* After a failure it is called again, but a plugin may be initialised only once. */
 static cyxla_status start(cx_plugin *plugin) {
   if (!CX_HAS(plugin, Error_Message) || !CX_HAS(plugin, Error_Destroy) ||
@@ -60,11 +64,11 @@ static cyxla_status start(cx_plugin *plugin) {
   plugin->initialized = true;
   CX_ARGUMENTS(Plugin_Attributes, list, .attributes = NULL);
   CX_TRY(CX_PJRT(plugin, Plugin_Attributes, list));
-  static const char wanted[] = "stablehlo_current_version";
   for (size_t index = 0; index < list.num_attributes; index++) {
     const pjrt_NamedValue *value = &list.attributes[index];
-    if (value->name_size == strlen(wanted) && !memcmp(value->name, wanted, strlen(wanted)) &&
-        value->type == PJRT_INT64_LIST && value->value_size == 3)
+    plugin->is_xla |= is_named(value, "xla_version");
+    if (is_named(value, "stablehlo_current_version") && value->type == PJRT_INT64_LIST &&
+        value->value_size == 3)
       for (int part = 0; part < 3; part++)
         plugin->stablehlo_version[part] = (int)value->int64_array_value[part];
   }

@@ -11,6 +11,7 @@ typedef struct cx_plugin {
   int stablehlo_version[3];
   unsigned fork_generation; /* in which it was opened */
   bool initialized, described;
+  bool is_xla; /* built from XLA, rather than another implementation of PJRT */
   struct cx_plugin *next;
   char path[];
 } cx_plugin;

@@ -67,16 +67,32 @@ static void unpin(const pjrt_context *context, pjrt_buffer *buffer) {
   (void)CX_ATTEMPT(context->plugin, Buffer_DecreaseExternalReferenceCount, release);
 }
 
+/* NULL if the plugin does not tell. */
+static void *address_of(const pjrt_context *context, pjrt_buffer *buffer) {
+  CX_ARGUMENTS(Buffer_OpaqueDeviceMemoryDataPointer, ask, .buffer = buffer);
+  return CX_ATTEMPT(context->plugin, Buffer_OpaqueDeviceMemoryDataPointer, ask)
+             ? ask.device_memory_ptr
+             : NULL;
+}
+
 /* A buffer's address, which holds until it is unpinned; or NULL, and then it is not pinned. */
 static void *pin(const pjrt_context *context, pjrt_buffer *buffer) {
   CX_ARGUMENTS(Buffer_IncreaseExternalReferenceCount, hold, .buffer = buffer);
-  CX_ARGUMENTS(Buffer_OpaqueDeviceMemoryDataPointer, ask, .buffer = buffer);
   if (!CX_ATTEMPT(context->plugin, Buffer_IncreaseExternalReferenceCount, hold)) return NULL;
-  if (CX_ATTEMPT(context->plugin, Buffer_OpaqueDeviceMemoryDataPointer, ask) &&
-      ask.device_memory_ptr)
-    return ask.device_memory_ptr;
-  unpin(context, buffer);
-  return NULL;
+  void *address = address_of(context, buffer);
+  if (!address) unpin(context, buffer);
+  return address;
+}
+
+/* PJRT lets a buffer move unless it is pinned. XLA's own never move in the host's memory, and
+ * pinning each result would add 6% to a small call. */
+static bool read_in_place(const pjrt_context *context, pjrt_buffer *buffer, void *to, size_t size) {
+  bool may_move = !context->plugin->is_xla;
+  const void *data = may_move ? pin(context, buffer) : address_of(context, buffer);
+  if (!data) return false;
+  memcpy(to, data, size);
+  if (may_move) unpin(context, buffer);
+  return true;
 }
 
 static bool is_row_major(const pjrt_context *context, pjrt_buffer *buffer, size_t rank) {
@@ -132,12 +148,8 @@ static cyxla_status fetch(pjrt_context *context, size_t index) {
   if (!array || !spec->bytes) return CYXLA_OK;
   if (context->kept && context->layouts[index] == UNASKED)
     context->layouts[index] = is_row_major(context, result, spec->rank) ? ROW_MAJOR : OTHER;
-  const void *data = context->layouts[index] == ROW_MAJOR ? pin(context, result) : NULL;
-  if (data) {
-    memcpy(array, data, spec->bytes);
-    unpin(context, result);
+  if (context->layouts[index] == ROW_MAJOR && read_in_place(context, result, array, spec->bytes))
     return CYXLA_OK;
-  }
   /* Without a layout, the host would get the device's own. */
   pjrt_Buffer_MemoryLayout layout = {.struct_size = sizeof layout,
                                      .tiled = {.struct_size = sizeof layout.tiled,
