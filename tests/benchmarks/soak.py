@@ -19,7 +19,7 @@ import cyxla as cx
 from cyxla import timing
 from cyxla.examples import robertson
 
-PLACES = 1_000_000  # nanoseconds that the histogram tells apart
+PLACES = 1_000_000  # in the histogram of times
 POINTS = np.random.default_rng(0).uniform(size=(101, 3))
 WAYS = {
     "direct, unrolled": ({"generator": "unrolled"}, 100_000_000),
@@ -34,13 +34,14 @@ def soak(library, what, executable, calls, threads):
     if executable:
         answers = np.array([executable.run([point])[0] for point in POINTS])
         np.testing.assert_allclose(answers, jax.vmap(robertson.f)(POINTS), rtol=1e-9)
+    tick = 50 if executable and executable.engine == "pjrt" else 1  # nanoseconds to a place
     contexts = [executable and Context(executable) for _ in range(threads)]
     counts = np.full((threads, PLACES), 0)
 
     def work(thread):
         context = contexts[thread] and contexts[thread].pointer
         sizes = map(ctypes.c_size_t, (*POINTS.shape, calls // threads // 10))
-        histogram = counts[thread].ctypes, ctypes.c_int64(PLACES)
+        histogram = counts[thread].ctypes, ctypes.c_int64(PLACES), ctypes.c_int64(tick)
         return library.soak(context, POINTS.ctypes, answers.ctypes, *sizes, *histogram)
 
     worst, footprints = [], []
@@ -51,8 +52,8 @@ def soak(library, what, executable, calls, threads):
     assert min(worst) >= 0, f"{what}: a call failed, or gave a wrong result"
     so_far = counts.sum(0).cumsum()
     quantiles = np.searchsorted(so_far, [0.5 * so_far[-1], 0.999 * so_far[-1]])
-    times = [timing.duration(n * 1e-9) for n in (*quantiles, max(worst))]
-    times[1] = "over 1 ms" if quantiles[1] == PLACES - 1 else times[1]
+    times = [timing.duration(n * 1e-9) for n in (*quantiles * tick, max(worst))]
+    times[1] = f"over {times[1]}" if quantiles[1] == PLACES - 1 else times[1]
     megabytes, mappings = footprints[-1] - footprints[0]
     cells = what, threads, f"{so_far[-1]:,}", *times, f"{megabytes * 1024:+.0f} KB"
     print("|", " | ".join(map(str, cells)), "|", flush=True)

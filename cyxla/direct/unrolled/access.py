@@ -9,6 +9,9 @@ from cyxla.direct.unrolled.writer import Operand, Writer, element_type, vector_t
 from cyxla.program.evaluator.operations import DType
 
 _LINE = 64
+#: Later arrays' addresses are read again at each use. Thousands of values that live through the
+#: whole kernel would make LLVM's time grow with their square.
+_HELD_ADDRESSES = 32
 
 #: One of the kernel's arguments: ``input`` or ``output`` and a position; or ``space`` or ``table``.
 Argument = tuple[str, int]
@@ -54,6 +57,8 @@ class Access:
         """The address of an input, an output, a table or a space."""
         key = node.op, node.data if node.op in ("input", "output") else 0
         base = self._arguments.setdefault(key, Operand("ptr", 0, f"%{key[0]}{key[1]}"))
+        if key[1] >= _HELD_ADDRESSES:
+            base = self._w.emit("ptr", 0, f"load ptr, ptr {base.name}.at, !invariant.load !{{}}")
         if node.op == "space" and node not in self._offsets:
             self._offsets[node] = self.scratch_size
             self.scratch_size += _padded(node.data)
@@ -71,8 +76,10 @@ class Access:
         """The instructions that take the arguments out of the kernel's frame."""
         lines = ["%field = getelementptr ptr, ptr %frame, i64 3", "%slices = load ptr, ptr %field"]
         for position, key in enumerate(itertools.chain(*self.arguments())):
-            lines.append(f"%slice{position} = getelementptr ptr, ptr %slices, i64 {2 * position}")
-            lines.append(f"{self._arguments[key].name} = load ptr, ptr %slice{position}")
+            name = self._arguments[key].name
+            lines.append(f"{name}.at = getelementptr ptr, ptr %slices, i64 {2 * position}")
+            if key[1] < _HELD_ADDRESSES:
+                lines.append(f"{name} = load ptr, ptr {name}.at")
         return lines
 
     def at(self, base: Operand, dtype: DType, *offsets: Operand | int) -> Operand:

@@ -39,6 +39,7 @@ class Trip:
         """Writes the trip. Takes and returns the running total, lane by lane, of each reduction."""
         self._totals = dict(totals)
         for step in self._step.steps:
+            self._w.cut_if_long()
             if isinstance(step, Calls):
                 self._calls(step)
             else:

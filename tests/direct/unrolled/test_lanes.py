@@ -135,3 +135,15 @@ def test_arrays_without_elements():
         return state, rows, joined, empty.sum(1), empty @ empty.T[:, :2], jnp.pad(x[:0], 17)
 
     check(function, normal(70), np.zeros((70, 0)))
+
+
+@pytest.mark.parametrize("length", [4, 75])
+def test_a_pass_that_is_cut_into_blocks_over_many_arrays(length):
+    def function(*xs):
+        looped = lax.fori_loop(0, 200, lambda _, y: jnp.cos(y) * xs[-1], xs[-2])
+        return [x * x + xs[k - 1] for k, x in enumerate(xs)], sum(xs).sum(), looped
+
+    arrays = [normal(length) + k for k in range(300)]
+    arrays[-1] = np.full(length, 0.5)
+    assert "callbr" in drafted(function, *arrays).text
+    check(function, *arrays)
