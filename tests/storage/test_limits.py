@@ -1,7 +1,6 @@
 """At each limit a file loads. Past it, both loaders refuse it under a cap on memory and time."""
 
 import os
-import resource
 import struct
 import sys
 
@@ -50,15 +49,15 @@ def claiming_steps(count):
     return file_of(ending=lambda plan: plan[:-8] + words(count))
 
 
-def cap():
-    resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
-    resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
+def claiming_scratch(size):
+    return file_of(scratch_size=TIB, ending=lambda plan: plan.replace(words(TIB), words(size)))
 
 
 def assert_refused(path, status, message):
-    options = {"preexec_fn": cap, "env": {"OPENBLAS_NUM_THREADS": 1, "CYXLA_PJRT_PLUGIN": "/none"}}
-    assert message in run(helper("run_file.c"), path, status=status, **options).stderr
-    assert message in run(sys.executable, "-c", PYTHON, path, status=1, **options).stderr
+    capped = "sh", "-c", 'ulimit -v 1048576 && ulimit -t 10 && exec "$@"', "capped"
+    env = {"OPENBLAS_NUM_THREADS": 1, "CYXLA_PJRT_PLUGIN": "/none"}
+    assert message in run(*capped, helper("run_file.c"), path, status=status, env=env).stderr
+    assert message in run(*capped, sys.executable, "-c", PYTHON, path, status=1, env=env).stderr
 
 
 @pytest.mark.parametrize(
@@ -68,7 +67,7 @@ def assert_refused(path, status, message):
         (lambda: file_of(shape=(1,) * 10**6), c_api.UNSUPPORTED, "axes; the limit is 64"),
         (lambda: file_of(shape=(TIB // 8 + 1,)), c_api.UNSUPPORTED, "limit of 1 TiB"),
         (lambda: file_of(shape=(2**62,) * 4), c_api.UNSUPPORTED, "limit of 1 TiB"),
-        (lambda: file_of(scratch_size=TIB + 1), c_api.UNSUPPORTED, "limit of 1 TiB"),
+        (lambda: claiming_scratch(TIB + 1), c_api.UNSUPPORTED, "limit of 1 TiB"),
         (lambda: nested(33), c_api.UNSUPPORTED, "limit of 32 levels"),
         (lambda: nested(100_000), c_api.UNSUPPORTED, "limit of 32 levels"),
         (lambda: claiming_steps(2**24 + 1), c_api.UNSUPPORTED, "limit of 16777216 steps"),
