@@ -50,7 +50,7 @@ def claiming_steps(count):
 
 
 def claiming_scratch(size):
-    return file_of(scratch_size=TIB, ending=lambda plan: plan.replace(words(TIB), words(size)))
+    return file_of(scratch_size=12345, ending=lambda plan: plan.replace(words(12345), words(size)))
 
 
 def assert_refused(path, status, message):
