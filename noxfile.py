@@ -148,7 +148,9 @@ def problems(session: nox.Session) -> None:
     """The values and derivatives of sif2jax's small problems, against jax.jit. It takes an hour."""
     session.install(".[cpu]", "pytest", "pytest-timeout", "sif2jax")
     session.run("pytest", "-q", "-o", "pythonpath=tests/problems", "tests/problems/selftest.py")
-    session.run("python", "tests/problems/run.py", *(session.posargs or ["--jobs=2"]))
+    slow = "ARGTRIG", "GULFNE", "HS25", "HS105"  # XLA takes many minutes to compile each
+    arguments = session.posargs or ["--jobs=2", "--skip", *slow]
+    session.run("python", "tests/problems/run.py", *arguments)
 
 
 @nox.session(default=False)

@@ -22,6 +22,7 @@ def _options(arguments):
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("names", nargs="*", default=["*"], help="names of problems, with wildcards as in 'HS1*'")
+    add("--skip", nargs="+", default=[], help="names of problems to leave out")
     add("--results", type=Path, help="a file of records to resume from and add to")
     add("--retry", action="store_true", help="check again the problems whose record is a failure")
     add("--jobs", type=int, default=1, help="the number of worker processes")
@@ -90,6 +91,7 @@ def main(arguments=None):
         if unmatched := [pattern for pattern, found in matches.items() if not found]:
             sys.exit(f"No problem is called {', '.join(unmatched)}.")
         names = list(dict.fromkeys(name for found in matches.values() for name in found))
+        names = [name for name in names if name not in options.skip]
         _sweep(workers, names, records, options)
     finally:
         for worker in workers:

@@ -37,7 +37,7 @@ def test_a_missed_nonzero_is_found_however_small():
 def test_a_sweep_counts_survives_and_resumes(tmp_path, capsys):
     results = tmp_path / "results.jsonl"
     options = ["--collection", "toys", "--ways", "unrolled", "--results", str(results)]
-    assert run.main(["CRASH", "DRIFT", "GOOD", "HUGE", "R*", *options]) == 1
+    assert run.main(["C*", "DRIFT", "GOOD", "H*", "R*", "--skip", "HANG", *options]) == 1
     report = capsys.readouterr().out
     assert "FAILED: CRASH: exit code 9" in report
     assert "FAILED: DRIFT, values, unrolled: at the start" in report

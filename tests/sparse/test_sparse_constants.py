@@ -52,7 +52,7 @@ def test_both_sides_of_a_tie_are_in_the_pattern(name):
         lambda u: u[jnp.searchsorted(TIMES, TIMES)],
         lambda u: jnp.where(jnp.asarray(TIMES) > 0, u, 0),
         lambda u: u[(jnp.arange(N) * 0.1 + 0.05).astype(int)],
-        lambda u: jnp.maximum(jnp.append(0.3, u) * 0.1, 0),
+        lambda u: jnp.where((y := jnp.append(0.3, u) * 0.1) > 0, y, 0),
     ],
 )
 def test_without_a_tie_detection_runs_once(function, monkeypatch):
