@@ -160,15 +160,9 @@ class _Compilation:
         if isinstance(found := self._cached(key, client), Executable):
             return found
         self.compiled = True
-        from cyxla.program.module import (
-            has_matrices,  # imports JAX, which a cache hit does not need
-        )
-
         saved = self.source.noted(reason=reason)
-        # An old plugin folds only matrices wrongly, and without folding long code compiles slowly.
-        with contextlib.suppress(Unsupported):  # a forked child cannot look
-            if saved.platform == "cpu" and not has_matrices(self.program):
-                saved = dataclasses.replace(saved, compile_options=format.OPTIONS_WITH_FOLDING)
+        if saved.platform == "cpu" and _may_fold(self.program):
+            saved = dataclasses.replace(saved, compile_options=format.OPTIONS_WITH_FOLDING)
         try:
             executable = instantiate(saved, client, self.device, self.program.callbacks)
         except PluginError as error:
@@ -181,6 +175,16 @@ class _Compilation:
                 serialized = executable._native.serialize()
                 self._keep(key, dataclasses.replace(saved, plugin_executable=serialized))
         return executable
+
+
+def _may_fold(program: LoweredProgram) -> bool:
+    """An old plugin folds only matrices wrongly, and without folding long code compiles slowly."""
+    from cyxla.program.module import has_matrices  # imports JAX, which a cache hit does not need
+
+    try:
+        return not has_matrices(program)
+    except Unsupported:  # a forked child cannot look
+        return False
 
 
 def _cores() -> int:

@@ -1,6 +1,6 @@
 #include "pjrt/plugin.h"
 
-#include <string.h>
+#include "reader.h"
 
 static cx_plugin *_Atomic plugins; /* whole at every moment, as a forked child may find it */
 static cx_arena memory;
@@ -50,10 +50,6 @@ const void *cx_plugin_extension(const cx_plugin *plugin, int type, size_t size) 
   return extension && extension->struct_size >= size ? extension : NULL;
 }
 
-static bool is_named(const pjrt_NamedValue *value, const char *name) {
-  return value->name_size == strlen(name) && !memcmp(value->name, name, value->name_size);
-}
-
 /* After a failure it is called again, but a plugin may be initialised only once. */
 static cyxla_status start(cx_plugin *plugin) {
   if (!CX_HAS(plugin, Error_Message) || !CX_HAS(plugin, Error_Destroy) ||
@@ -66,8 +62,9 @@ static cyxla_status start(cx_plugin *plugin) {
   CX_TRY(CX_PJRT(plugin, Plugin_Attributes, list));
   for (size_t index = 0; index < list.num_attributes; index++) {
     const pjrt_NamedValue *value = &list.attributes[index];
-    plugin->is_xla |= is_named(value, "xla_version");
-    if (is_named(value, "stablehlo_current_version") && value->type == PJRT_INT64_LIST &&
+    cx_reader name = {(const uint8_t *)value->name, value->name_size, false};
+    plugin->is_xla |= cx_equals(name, "xla_version");
+    if (cx_equals(name, "stablehlo_current_version") && value->type == PJRT_INT64_LIST &&
         value->value_size == 3)
       for (int part = 0; part < 3; part++)
         plugin->stablehlo_version[part] = (int)value->int64_array_value[part];
