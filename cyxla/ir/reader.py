@@ -59,6 +59,7 @@ def read(
     native: bool = False,
     most_inlined: float = math.inf,
     has_lapack: bool = True,
+    located: bool = False,
 ) -> Region:
     """The function ``main`` of `module`, with calls and composites inlined.
 
@@ -69,15 +70,24 @@ def read(
     operation, attribute or type that the evaluator lacks. If `lenient`, such a type becomes
     `OPAQUE` instead, and such an operation gets the prefix ``opaque `` before its name or its
     call's target. If `native`, what only the native compiler has rules for is accepted too;
-    it then leaves large matrices to LAPACK, if it `has_lapack`.
+    it then leaves large matrices to LAPACK, if it `has_lapack`. If `located`, the attribute
+    ``locations`` has that of each operation, and those of the calls around it.
     """
-    return _Reader(module, limit, lenient, native, has_lapack).main(most_inlined)
+    return _Reader(module, limit, lenient, native, has_lapack, located).main(most_inlined)
 
 
 class _Reader:
     def __init__(
-        self, module: Any, limit: float, lenient: bool, native: bool, has_lapack: bool
+        self,
+        module: Any,
+        limit: float,
+        lenient: bool,
+        native: bool,
+        has_lapack: bool,
+        located: bool,
     ) -> None:
+        self._located = located
+        self._calls: list[Any] = []
         self._native, self._has_lapack = native, has_lapack
         self._limit = limit
         self._lenient = lenient
@@ -141,7 +151,9 @@ class _Reader:
             elif name in _OF_TOKENS and self._native:
                 results = (Value((0,), _DTYPES["ui8"], np.empty(0, np.uint8)),)
             elif (callee := callee_of(op)) is not None:
+                self._calls.append(op)
                 results = self._call(callee, operands, out)
+                self._calls.pop()
             else:
                 results = self._operation(op, operands, values, out)
             values.update(zip(op.results, results, strict=True))
@@ -178,6 +190,8 @@ class _Reader:
             names.remove("algorithm")
         regions = tuple(self._region(region.blocks[0], values) for region in op.regions)
         attributes = {} if kind == "constant" else _attributes(op)
+        if self._located:
+            attributes["locations"] = [x.location for x in (op, *reversed(self._calls))]
         made = Operation(name, operands, results, attributes, regions)
         try:
             if kind == "custom_call" and self._native and checks.is_foreign(made, self._has_lapack):

@@ -1,7 +1,7 @@
 """Finds the lines of source that made a module's operations."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,13 @@ _FRAME = re.compile(r'"((?:[^"\\]|\\.)+)":(\d+):\d+')
 
 def place_of(operation: Any) -> str:
     """The line that made an operation; for one inside a library, also the user's line above it."""
-    frames = [(unescape(file), line) for file, line in _FRAME.findall(str(operation.location))]
+    return place_among([operation.location])
+
+
+def place_among(locations: Iterable[Any]) -> str:
+    """Likewise, from the location of an operation and those of the calls around it."""
+    found = _FRAME.findall(" ".join(map(str, locations)))
+    frames = [(unescape(file), line) for file, line in found]
     frames = [frame for frame in frames if not frame[0].startswith(str(Path(__file__).parents[1]))]
     own = [frame for frame in frames if "-packages" not in frame[0]]
     shown = dict.fromkeys(frames[:1] + own[:1])

@@ -207,7 +207,6 @@ def test_a_continuum_outside_the_domain_is_an_error_and_no_endless_search():
 @pytest.mark.parametrize(
     ("use", "message"),
     [
-        (lambda m, f, x: scip.Function(jnp.exp), "wrong optimum"),
         (lambda m, f, x: scip.Function(jnp.exp, curvature="linear"), "not 'linear'"),
         (lambda m, f, x: f(m, x, 0.0) >= 1, "bounded above"),
         (lambda m, f, x: x + f(m, x, 0.0) >= 1, "bounded above"),

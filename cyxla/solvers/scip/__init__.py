@@ -1,7 +1,7 @@
-"""Convex and concave JAX functions in a PySCIPOpt model, for mixed-integer problems."""
+"""JAX functions in a PySCIPOpt model, for mixed-integer and global optimisation."""
 
-from cyxla.solvers.scip.expression import Expression, set_objective
+from cyxla.solvers.scip.expression import Expression, ExpressionArray, set_objective
 from cyxla.solvers.scip.function import Function
 from cyxla.solvers.scip.solving import optimize
 
-__all__ = ["Expression", "Function", "optimize", "set_objective"]
+__all__ = ["Expression", "ExpressionArray", "Function", "optimize", "set_objective"]

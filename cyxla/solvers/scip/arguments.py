@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from cyxla.arguments import refuse_masked
 from cyxla.errors import ArgumentError
 from cyxla.solvers.scip import library
-from cyxla.solvers.scip.expression import Expression
+from cyxla.solvers.scip.expression import Expression, is_expression
 from cyxla.solvers.trees import Vector, as_array, is_number_list
 
 _VARIABLES = "variables"  # where a constant has the name of its dtype
@@ -21,15 +21,19 @@ class Arguments:
     """The arguments of one application. Those of equal `form` share a program.
 
     A linear expression becomes part of the program, with its coefficients among the constants.
+    For a function that `is_translated`, any exact expression counts as a variable.
     """
 
-    def __init__(self, arguments: tuple[Any, ...]) -> None:
+    def __init__(self, arguments: tuple[Any, ...], *, is_translated: bool = False) -> None:
         leaves, structure = jax.tree.flatten(arguments, is_leaf=_is_array)
         inputs: list[Any] = []
         constants, kinds = [np.empty(0)], []
         for leaf in leaves:
             array = _objects(leaf) if _holds_variables(leaf) else None
-            if array is not None and all(map(_is_linear, array.flat)):
+            if array is not None and is_translated:
+                inputs.extend(map(_exact, array.flat))
+                kinds.append((array.shape, _VARIABLES))
+            elif array is not None and all(map(library.is_linear, array.flat)):
                 inputs.extend(array.flat)
                 kinds.append((array.shape, _VARIABLES))
             else:
@@ -38,7 +42,7 @@ class Arguments:
                 dtype = array.dtype.name if array.dtype.kind in "biu" else "float64"
                 kinds.append((array.shape, dtype))
         self.variables, entries = inputs, None
-        if not all(isinstance(x, library.pyscipopt().Variable) for x in inputs):
+        if not (is_translated or all(isinstance(x, library.pyscipopt().Variable) for x in inputs)):
             self.variables, entries, coefficients = _affine_map(inputs)
             constants.insert(0, coefficients)
         self.constants: Vector = np.concatenate(constants, axis=None)
@@ -83,8 +87,13 @@ def _affine_map(expressions: list[Any]) -> tuple[list[Any], tuple[tuple[int, int
     return variables, tuple(entries), np.array(coefficients, np.float64)
 
 
-def _is_linear(node: Any) -> bool:
-    return isinstance(node, library.pyscipopt().Expr) and node.degree() <= 1
+def _exact(element: Any) -> Any:
+    """PySCIPOpt's expression for one element of an array, or a float."""
+    if is_expression(element):
+        return element.expr if isinstance(element, Expression) else element
+    if (number := _constant(element)).ndim:
+        raise ArgumentError("An array of variables must be rectangular. Pass its rows as a tuple.")
+    return float(number)
 
 
 def _objects(leaf: Any) -> NDArray[Any]:
@@ -93,10 +102,10 @@ def _objects(leaf: Any) -> NDArray[Any]:
 
 
 def _holds_variables(node: Any) -> bool:
-    """Whether it is a linear expression, an array of objects, or a list of only such."""
+    """Whether it is an expression, an array of objects, or a list of only such."""
     if type(node) in (list, tuple):
         return bool(node) and all(map(_holds_variables, node))
-    return _is_linear(node) or (isinstance(node, np.ndarray) and node.dtype == object)
+    return is_expression(node) or (isinstance(node, np.ndarray) and node.dtype == object)
 
 
 def _is_array(node: Any) -> bool:
@@ -104,8 +113,7 @@ def _is_array(node: Any) -> bool:
 
 
 def _constant(leaf: Any) -> NDArray[Any]:
-    kind = library.pyscipopt()
-    if _holds_variables(leaf) or isinstance(leaf, kind.Expr | kind.GenExpr | Expression):
+    if _holds_variables(leaf):
         raise ArgumentError(
             "An argument must be a variable, a linear expression, a rectangular array of those, or "
             "numbers. For another expression, add a variable that a constraint makes equal to it, "

@@ -63,3 +63,33 @@ def addresses(model: Any, variables: list[Any]) -> list[int]:
             "A variable belongs to another model, or was deleted. Pass this model's variables."
         )
     return found
+
+
+def is_linear(node: Any) -> bool:
+    """Whether it is a variable or a linear expression."""
+    return isinstance(node, pyscipopt().Expr) and node.degree() <= 1
+
+
+def variables_in(expressions: list[Any]) -> list[Any]:
+    """The variables of PySCIPOpt's expressions, some perhaps twice. Numbers have none."""
+    kinds, found, waiting = pyscipopt(), [], list(expressions)
+    while waiting:
+        if isinstance(node := waiting.pop(), kinds.Variable):
+            found.append(node)
+        elif isinstance(node, kinds.Expr):
+            found.extend(variable for term in node.terms for variable in term.vartuple)
+        else:
+            waiting.extend(getattr(node, "children", None) or ())
+    return found
+
+
+def total(terms: list[Any]) -> Any:
+    """The sum of PySCIPOpt's expressions and numbers, in about linear time."""
+    general = [term for term in terms if isinstance(term, pyscipopt().GenExpr)]
+    rest = pyscipopt().quicksum(x for x in terms if not isinstance(x, pyscipopt().GenExpr))
+    if not general or any(rest.terms.values()):
+        general.append(rest)
+    while len(general) > 1:  # each sum of general expressions copies its terms
+        pairs = zip(general[::2], general[1::2], strict=False)
+        general = [a + b for a, b in pairs] + general[len(general) // 2 * 2 :]
+    return general[0]
