@@ -3,14 +3,13 @@
 
 cimport cython
 
-ctypedef double *(*get_data)(void *owner) noexcept nogil
 ctypedef int (*of_one)(void *owner) noexcept nogil
 ctypedef int (*of_two)(void *owner, void *value) noexcept nogil
 ctypedef int (*of_three)(void *owner, void *first, void *second) noexcept nogil
 ctypedef int (*set_real)(void *memory, double value) noexcept nogil
 ctypedef int (*set_integer)(void *memory, long value) noexcept nogil
 ctypedef void (*destroy)(void *owner) noexcept nogil
-ctypedef void *(*make_solver)(void *y, void *matrix, void *context) noexcept nogil
+ctypedef int (*linear_solve)(void *solver, void *matrix, void *x, void *b, double) noexcept nogil
 
 cdef enum:
     COUNTER_COUNT = 4
@@ -18,37 +17,65 @@ cdef enum:
 
 @cython.final
 cdef class Sundials:
+    cdef readonly str name
     cdef void *communicator
     cdef of_two counters[COUNTER_COUNT]
+    cdef int solve_slot
+    cdef void *vector_functions[8]  # see vectors.h
 
-    cdef int (*CVode)(void *memory, double to, void *y, double *at, int task) noexcept nogil
-    cdef void *(*CVodeCreate)(int method, void *context) noexcept nogil
-    cdef int (*CVodeGetDky)(void *memory, double t, int order, void *y) noexcept nogil
-    cdef int (*CVodeInit)(void *memory, void *rhs, double t, void *y) noexcept nogil
-    cdef int (*CVodeReInit)(void *memory, double t, void *y) noexcept nogil
-    cdef int (*CVodeRootInit)(void *memory, int count, void *function) noexcept nogil
-    cdef int (*CVodeSStolerances)(void *memory, double rtol, double atol) noexcept nogil
-    cdef int (*CVodeSVtolerances)(void *memory, double rtol, void *atol) noexcept nogil
-    cdef void (*N_VConst)(double value, void *vector) noexcept nogil
-    cdef void *(*N_VNew_Serial)(long size, void *context) noexcept nogil
-    cdef void *(*SUNBandMatrix)(long size, long upper, long lower, void *context) noexcept nogil
-    cdef void *(*SUNDenseMatrix)(long rows, long columns, void *context) noexcept nogil
-    cdef void *(*SUNNonlinSol_FixedPoint)(void *y, int depth, void *context) noexcept nogil
-    cdef get_data N_VGetArrayPointer, SUNBandMatrix_Data, SUNDenseMatrix_Data
-    cdef of_one SUNBandMatrix_LDim, SUNBandMatrix_StoredUpperBandwidth
-    cdef of_one SUNContext_Free, SUNLinSolFree, SUNNonlinSolFree
-    cdef of_two CVodeSetJacFn, CVodeSetNonlinearSolver, CVodeSetUserData, SUNContext_Create
-    cdef of_two CVodeGetCurrentStep, CVodeGetCurrentTime
-    cdef of_three CVodeSetLinearSolver
-    cdef set_real CVodeSetInitStep, CVodeSetMaxStep, CVodeSetStopTime
-    cdef set_integer CVodeSetJacEvalFrequency, CVodeSetMaxHnilWarns, CVodeSetMaxNumSteps
-    cdef destroy CVodeFree, N_VDestroy, SUNMatDestroy
-    cdef make_solver SUNLinSol_Band, SUNLinSol_Dense
-    cdef of_three CVodeSetErrHandlerFn  # NULL in version 7, which has the next two
+    # Of both integrators, without their prefixes.
+    cdef int (*GetDky)(void *memory, double t, int order, void *y) noexcept nogil
+    cdef int (*RootInit)(void *memory, int count, void *function) noexcept nogil
+    cdef int (*SStolerances)(void *memory, double rtol, double atol) noexcept nogil
+    cdef int (*SVtolerances)(void *memory, double rtol, void *atol) noexcept nogil
+    cdef of_one SetNoInactiveRootWarn
+    cdef of_two GetCurrentStep, GetCurrentTime, GetRootInfo, SetRootDirection, SetUserData
+    cdef of_three SetLinearSolver
+    cdef set_real SetInitStep, SetMaxStep, SetStopTime
+    cdef set_integer SetMaxNumSteps
+    cdef destroy Free
+    cdef of_three SetErrHandlerFn  # NULL in version 7, which has the next two
     cdef of_one SUNContext_ClearErrHandlers
     cdef of_three SUNContext_PushErrHandler
 
+    cdef int (*CVode)(void *memory, double to, void *y, double *at, int task) noexcept nogil
+    cdef void *(*CVodeCreate)(int method, void *context) noexcept nogil
+    cdef int (*CVodeInit)(void *memory, void *rhs, double t, void *y) noexcept nogil
+    cdef int (*CVodeReInit)(void *memory, double t, void *y) noexcept nogil
+    cdef of_two CVodeSetLinSysFn, CVodeSetNonlinearSolver
+    cdef set_integer CVodeSetJacEvalFrequency, CVodeSetMaxHnilWarns
+
+    cdef int (*IDASolve)(
+        void *memory, double to, double *at, void *y, void *rate, int task
+    ) noexcept nogil
+    cdef void *(*IDACreate)(void *context) noexcept nogil
+    cdef int (*IDAInit)(void *memory, void *residual, double t, void *y, void *rate) noexcept nogil
+    cdef int (*IDAReInit)(void *memory, double t, void *y, void *rate) noexcept nogil
+    cdef of_two IDASetJacFn
+    cdef set_integer IDASetMaxErrTestFails, IDASetMaxConvFails
+
+    cdef void (*N_VConst)(double value, void *vector) noexcept nogil
+    cdef double *(*N_VGetArrayPointer)(void *vector) noexcept nogil
+    cdef void *(*N_VNew_Serial)(long size, void *context) noexcept nogil
+    cdef void *(*SUNDenseMatrix)(long rows, long columns, void *context) noexcept nogil
+    cdef void *(*SUNLinSol_Dense)(void *y, void *matrix, void *context) noexcept nogil
+    cdef void **(*SUNLinSolNewEmpty)(void *context) noexcept nogil
+    cdef void *(*SUNNonlinSol_FixedPoint)(void *y, int depth, void *context) noexcept nogil
+    cdef linear_solve SUNLinSolSolve
+    cdef of_one SUNContext_Free, SUNLinSolFree, SUNNonlinSolFree
+    cdef of_two SUNContext_Create
+    cdef destroy N_VDestroy, SUNLinSolFreeEmpty, SUNMatDestroy
+    cdef int (*denseGETRF)(double **columns, long m, long n, void *pivots) noexcept nogil
+    cdef void (*denseGETRS)(double **columns, long n, void *pivots, double *b) noexcept nogil
+    cdef int (*bandGBTRF)(
+        double **columns, long n, long upper, long lower, long stored, void *pivots
+    ) noexcept nogil
+    cdef void (*bandGBTRS)(
+        double **columns, long n, long stored, long lower, void *pivots, double *b
+    ) noexcept nogil
+
     cdef void *new_context(self) except NULL
+    cdef void *new_solver(self, void *context, linear_solve solve, void *content) except NULL
     cdef long steps(self, void *memory) noexcept nogil
     cdef void add_counts(self, void *memory, long *totals) noexcept nogil
     cdef dict named(self, const long *totals)

@@ -5,7 +5,10 @@ libm = c_compiler.find_library('m')
 solver_extensions = {
   '_cvode': [],
   '_evaluation': [],
+  '_ida': [],
+  '_integration': [],
   '_ipopt': [],
+  '_newton': [],
   '_pointers': [],
   '_scip': ['scip_handler.c', 'tangents.c'],
   '_sundials': [],

@@ -271,8 +271,8 @@ def test_bad_input_to_solve(decay, change, message):
         ({"y0": []}, "no numbers"),
         ({"y0": "abc"}, "must hold numbers"),
         ({"jacobian": (0, 0)}, r"bandwidths are \(1, 2\)"),
-        ({"jacobian": "sparse"}, "auto, dense"),
-        ({"rhs": lambda t, y: jnp.roll(y, 1), "y0": np.ones(2**16)}, "32 GiB.*narrow band"),
+        ({"jacobian": "full"}, "auto, dense"),
+        ({"y0": np.ones(2**16), "rhs": lambda t, y: y, "jacobian": "dense"}, "32 GiB.*auto"),
         ({"reltol": 1}, "no keyword 'reltol'"),
     ],
 )

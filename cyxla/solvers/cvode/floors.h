@@ -23,21 +23,22 @@ static inline bool cx_clip(const double *floors, size_t size, double *state) {
   return is_clipped;
 }
 
-/* Drops the rates that would lower an element from zero. */
-static inline void cx_hold(const double *floors, size_t size, const double *state, double direction,
-                           double *rates) {
+/* Drops the rates that would lower an element from zero, and those of its sensitivities. */
+static inline void cx_hold(const double *floors, size_t size, size_t blocks, const double *state,
+                           double direction, double *rates) {
   for (size_t k = 0; k < size; k++)
-    if (state[k] <= 0 && direction * rates[k] < 0 && floors[k] > -INFINITY) rates[k] = 0;
+    if (state[k] <= 0 && direction * rates[k] < 0 && floors[k] > -INFINITY)
+      for (size_t block = 0; block < blocks; block++) rates[block * size + k] = 0;
 }
 
 /* Continues the rates at the clipped state along the Jacobian there, whose indices are its rows and
  * then its columns. Were they flat below zero while Newton's matrix has a slope, a stiff element
  * would sink to its floor again and again. */
-static inline void cx_continue(const double *floors, const double *state, size_t count,
+static inline void cx_continue(const double *floors, int size, const double *state, size_t count,
                                const int *indices, const double *slopes, double *rates) {
   for (size_t k = 0; k < count; k++) {
     int column = indices[count + k];
-    if (state[column] < 0 && floors[column] > -INFINITY && isfinite(slopes[k]))
+    if (column < size && state[column] < 0 && floors[column] > -INFINITY && isfinite(slopes[k]))
       rates[indices[k]] += slopes[k] * state[column];
   }
 }

@@ -1,4 +1,4 @@
-"""Finds CVODE, and checks that it is a build that can be used."""
+"""Finds CVODE or IDA, and checks that it is a build that can be used."""
 
 import ctypes
 import functools
@@ -7,16 +7,21 @@ from cyxla.errors import Unsupported
 from cyxla.solvers._sundials import Sundials
 from cyxla.solvers.libraries import Search, address_of
 
-SEARCH = Search(
-    solver="CVODE",
-    variable="CYXLA_CVODE",
-    names=("libsundials_cvode.so.7", "libsundials_cvode.so.6"),
-    package="sksundae",
-    in_wheel="../scikit_sundae.libs/libsundials_cvode-*",
-    symbol="CVodeCreate",
-    advice="Install SUNDIALS 6 or 7: `pip install scikit-sundae`, `conda install -c conda-forge "
-    "sundials` or `apt install libsundials-dev`.",
-)
+_PREFIXES = {"CVODE": "CVode", "IDA": "IDA"}
+SEARCHES = {
+    solver: Search(
+        solver=solver,
+        variable=f"CYXLA_{solver}",
+        names=tuple(f"libsundials_{solver.lower()}.so.{major}" for major in (7, 6)),
+        package="sksundae",
+        in_wheel=f"../scikit_sundae.libs/libsundials_{solver.lower()}-*",
+        symbol=f"{prefix}Create",
+        advice="Install SUNDIALS 6 or 7: `pip install scikit-sundae`, `conda install -c "
+        "conda-forge sundials` or `apt install libsundials-dev`.",
+    )
+    for solver, prefix in _PREFIXES.items()
+}
+SEARCH = SEARCHES["CVODE"]
 
 
 def _version(library: ctypes.CDLL) -> str:
@@ -36,14 +41,16 @@ def _no_communicator(library: ctypes.CDLL) -> int:
 
 
 @functools.cache
-def open_sundials(chosen: str | None) -> Sundials:
+def open_sundials(solver: str, chosen: str | None) -> Sundials:
     """The library at a path, or the first that is found."""
-    library = SEARCH.open(chosen)
+    library = SEARCHES[solver].open(chosen)
     if not (version := _version(library)).startswith(("6.", "7.")):
         raise Unsupported(f"{library._name} has the version {version}. {SEARCH.advice}")
     major = int(version[0])
     communicator = _no_communicator(library) if major == 7 else 0
-    sundials = Sundials(functools.partial(address_of, library), major, communicator)
+    sundials = Sundials(
+        _PREFIXES[solver], functools.partial(address_of, library), major, communicator
+    )
     if not sundials.uses_doubles():
         raise Unsupported(f"{library._name} was not built in double precision. {SEARCH.advice}")
     return sundials

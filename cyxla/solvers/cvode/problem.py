@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -10,49 +9,22 @@ import jax.numpy as jnp
 import numpy as np
 
 from cyxla import jax_private
-from cyxla.errors import ArgumentError, warn
-from cyxla.executable import Executable
+from cyxla.errors import ArgumentError
+from cyxla.program.packing import program_of
 from cyxla.ravel import ravel_traced
 from cyxla.solvers import programs
-from cyxla.solvers._cvode import Integration
-from cyxla.solvers._evaluation import Evaluator
+from cyxla.solvers._cvode import CvodeRun
 from cyxla.solvers.cvode import jacobian as jacobians
-from cyxla.solvers.cvode.library import SEARCH, open_sundials
-from cyxla.solvers.cvode.settings import (
-    ATOL,
-    MAX_STEPS,
-    RTOL,
-    check_breakpoints,
-    check_nonnegative,
-    check_settings,
-    check_times,
-)
-from cyxla.solvers.cvode.switches import Switches, find_switches
+from cyxla.solvers.cvode.events import compile_events
+from cyxla.solvers.cvode.settings import ATOL, MAX_STEPS, RTOL, check_settings, check_times
+from cyxla.solvers.cvode.switches import find_switches
+from cyxla.solvers.cvode.system import Solution as Solution  # pickles name it here
+from cyxla.solvers.cvode.system import System, solve_once
 from cyxla.solvers.libraries import Location
-from cyxla.solvers.trees import Layout, Vector, split
-
-_TOO_MUCH_WORK = -1
-_SUCCESS = "CVODE reached the last time."
+from cyxla.solvers.trees import Layout, split
 
 
-@dataclass(frozen=True)
-class Solution:
-    """What CVODE found. After a failure, the rows of the times that it did not reach are NaN."""
-
-    t: Vector
-    y: Any
-    """As `y0`, with one more leading axis on each array: a row for each time."""
-    success: bool
-    status: int
-    """CVODE's own; negative after a failure."""
-    message: str
-    reached: int
-    """How many of the times have a state."""
-    counts: dict[str, int]
-    """Of steps, iterations, failures, restarts, and calls of the `rhs` and the `jacobian`."""
-
-
-class Problem:
+class Problem(System):
     """`dy/dt = rhs(t, y)`, or `rhs(t, y, params)`, compiled for states like `y0`.
 
     Any number of threads may solve it at once, and it pickles with its machine code.
@@ -61,15 +33,23 @@ class Problem:
         rhs: A JAX function that returns a pytree like `y0`.
         y0: An example of the state: an array or a pytree.
         params: An example of the parameters, and their default: a pytree.
-        jacobian: "dense" or "banded" for the exact one in that form, or "auto" to choose by its
-            bandwidths. A pair `(lower, upper)` is "banded", checked against those bandwidths.
-            "numeric" takes dense difference quotients, and "none" iterates without a matrix,
-            which suits only problems that are not stiff.
+        events: A function `g(t, y)`, which gets `params` too, or a list of them. The times at which
+            an element of its result crosses zero are recorded.
+        terminal: Whether a crossing stops the solve, as it does by default: a flag, or a pytree.
+        direction: 1 for only rising crossings, -1 for only falling ones: a number, or a pytree.
+        sensitivities: True or "params" for `dy/dparams`, "y0" for `dy/dy0`, or "all".
+        jacobian: "dense", "banded", "sparse" or "krylov" for the exact one in that form, or "auto"
+            to choose by its pattern. A pair `(lower, upper)` is "banded", checked against those
+            bandwidths. "numeric" takes dense difference quotients, and "none" iterates without a
+            matrix, which suits only problems that are not stiff.
         detect_breakpoints: Whether to stop and restart wherever `rhs` compares or rounds a
             function of `t` and the parameters, so that no jump or kink is stepped over.
         library: The path of libsundials_cvode.
         **compile_options: `engine`, `generator`, `target`, `disk_cache` and `host_callbacks`.
     """
+
+    _solver, _function = "CVODE", "rhs"
+    _advice = 'Raise max_steps, use method="bdf" if it is stiff, or look for a singularity.'
 
     def __init__(
         self,
@@ -77,6 +57,10 @@ class Problem:
         y0: Any,
         *,
         params: Any = None,
+        events: Any = None,
+        terminal: Any = None,
+        direction: Any = None,
+        sensitivities: bool | str = False,
         jacobian: str | tuple[int, int] = "auto",
         detect_breakpoints: bool = True,
         library: Location = None,
@@ -84,36 +68,38 @@ class Problem:
     ) -> None:
         programs.check_function("rhs", rhs)
         programs.check_options(compile_options)
-        jacobians.check(jacobian)
-        open_sundials(SEARCH.chosen(library))  # a missing solver is told before the compiling
-        self._library = library
-        layout = self._layout = Layout.of_variables("y0", y0)
-        known = self._params = programs.Params.of(params)
+        jacobians.check(jacobian, jacobians.CHOICES)
+        super().__init__(y0, params, sensitivities, library)
+        layout, known, options = self._layout, self._params, compile_options
+        if jacobian == "numeric" and self._sensitivities:
+            raise ArgumentError(
+                'Sensitivities need exact derivatives. Leave jacobian="numeric" out.'
+            )
 
         def flat_rhs(t: jax.Array, y: jax.Array, *leaves: Any) -> jax.Array:
             return _flatten_rates(layout, rhs(t, layout.unflatten(y), *known.arguments(leaves)))
 
         examples = [np.float64(0), layout.flatten(y0), *known.examples()]
         with jax_private.tracing(True):
-            self._rhs = programs.build("rhs", flat_rhs, examples, compile_options)
-            self._jacobian = jacobians.plan(jacobian, flat_rhs, examples, compile_options)
-        self._switches = find_switches(self._rhs) if detect_breakpoints else Switches()
+            self._compile(flat_rhs, examples, detect_breakpoints, options)
+            self._events = compile_events(events, terminal, direction, layout, known, options)
+            self._jacobian = (
+                jacobians.by_differences(layout.size) if jacobian == "numeric" else None
+            )
+            if jacobian not in ("numeric", "none"):
+                pattern = jacobians.pattern_of(flat_rhs, examples, options)
+                self._jacobian = jacobians.plan(jacobian, pattern, examples, options)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if "_switches" not in state:  # pickled by version 0.1.0
-            self._switches = find_switches(self._rhs)
+            self._switches = find_switches(program_of(self._rhs._saved))
 
-    @property
-    def bandwidths(self) -> tuple[int, int] | None:
-        """The Jacobian's, below and above the diagonal, if it is stored as a band."""
-        return None if self._jacobian is None else self._jacobian.bandwidths
-
-    @property
-    def executables(self) -> dict[str, Executable]:
-        """What CVODE's callbacks run."""
-        exact = self._jacobian and self._jacobian.executable
-        return {"rhs": self._rhs} | ({"jacobian": exact} if exact else {})
+    def _prepare(self, run: CvodeRun, extra: None) -> None:
+        if self._jacobian is None:
+            run.iterate_functionally()
+        elif self._jacobian.executable is None:
+            run.use_differences()
 
     def solve(
         self,
@@ -143,41 +129,9 @@ class Problem:
             breakpoints: Times at which `rhs` jumps, beside those that are detected.
             nonnegative: Which elements never fall below zero: a flag, or a pytree like `y0`.
         """
-        layout, newton = self._layout, self._jacobian
-        state, times = layout.flatten(y0), check_times(times)
-        settings = check_settings(layout, method, rtol, atol, max_steps, max_step_size)
-        packed = self._params.pack(params)
-        rhs, rows = Evaluator("rhs", self._rhs, packed), np.empty((times.size, state.size))
-        run = Integration(open_sundials(SEARCH.chosen(self._library)), rhs)
-        try:
-            run.start(state, times[0], times[-1], *settings)
-            if nonnegative is not False:
-                run.keep_nonnegative(check_nonnegative(layout, nonnegative, state, settings.atol))
-            if breakpoints is not None:
-                run.stop_at(check_breakpoints(breakpoints, times))
-            elif self._switches.missed:
-                warn(
-                    f"CVODE may step over a jump of rhs, since {self._switches.missed}. Pass the "
-                    "times of its jumps as breakpoints=[...], which may be empty."
-                )
-            if tape := self._switches.tape:
-                run.stop_at_switches(tape.nodes, tape.tables, tape.inputs(packed))
-            if newton is None:
-                run.iterate_functionally()
-            else:
-                run.use_matrix(newton.bandwidths, newton.elements)
-                if newton.executable:
-                    exact = Evaluator("jacobian", newton.executable, packed)
-                    run.use_jacobian(exact, newton.entries)
-            status, reached = run.run(times, rows)
-            counts = run.counts()
-        finally:
-            run.close()
-        message = _describe(status, run, rhs, times[0]) if status else _SUCCESS
-        solution = Solution(
-            times, layout.unflatten(rows), status == 0, status, message, reached, counts
-        )
-        return run.watch.conclude(solution)
+        state, times = self._layout.flatten(y0), check_times(times)
+        settings = check_settings(self._layout, method, rtol, atol, max_steps, max_step_size)
+        return self._solve(CvodeRun, state, times, params, settings, breakpoints, nonnegative)
 
 
 def _flatten_rates(layout: Layout, result: Any) -> jax.Array:
@@ -192,25 +146,10 @@ def _flatten_rates(layout: Layout, result: Any) -> jax.Array:
     return ravel_traced(rates, np.float64)
 
 
-def _describe(status: int, run: Integration, rhs: Evaluator, first: float) -> str:
-    notes = [f"CVODE failed ({status}): {run.message}"]
-    if run.origin:
-        start = "the first time" if run.origin == first else "the last breakpoint"
-        notes.append(f"Its t counts from {start}, {run.origin}.")
-    if rhs.not_finite:
-        notes.append(f"rhs was not finite in {rhs.not_finite} of its calls.")
-    if status == _TOO_MUCH_WORK:
-        notes.append('Raise max_steps, use method="bdf" if it is stiff, or look for a singularity.')
-    return " ".join(notes)
-
-
 def solve(rhs: Callable[..., Any], y0: Any, times: Any, **options: Any) -> Solution:
     """Solves `dy/dt = rhs(t, y)` from `y0` at `times[0]`.
 
     It takes the keywords of both `Problem` and `Problem.solve`. With `params`, it calls
     `rhs(t, y, params)`. Each call traces `rhs` again; a `Problem` does so once.
     """
-    own = (Problem.solve.__kwdefaults__ or {}).keys() - {"params"}
-    settings = {name: options.pop(name) for name in own & options.keys()}
-    check_times(times)
-    return Problem(rhs, y0, **options).solve(y0, times, **settings)
+    return solve_once(Problem, rhs, y0, times, options)

@@ -12,12 +12,11 @@ from cyxla.solvers._vectors import first_not_finite, first_turn
 from cyxla.solvers.trees import Layout, Vector, as_array
 
 RTOL, ATOL, MAX_STEPS = 1e-6, 1e-9, 1_000_000
-_FLOOR = 0.01  # of atol: the most that one return to zero adds to an element
 _METHODS = ("adams", "bdf")  # CVODE numbers them from 1
 
 
 class Settings(NamedTuple):
-    """As CVODE takes them."""
+    """As the integrators take them."""
 
     method: int
     rtol: float
@@ -59,10 +58,8 @@ def check_breakpoints(breakpoints: Any, times: Vector) -> Vector:
     return inside if times[0] <= times[-1] else inside[::-1].copy()
 
 
-def check_nonnegative(
-    layout: Layout, nonnegative: Any, state: Vector, atol: float | Vector
-) -> Vector:
-    """The floor of each element, as floors.h takes it."""
+def check_nonnegative(layout: Layout, nonnegative: Any, state: Vector, depths: Any) -> Vector:
+    """The floor of each element, as floors.h takes it: at its depth below zero."""
     flags = layout.broadcast("nonnegative", nonnegative, 0)
     if any(np.asarray(leaf).dtype.kind != "b" for leaf in jax.tree.leaves(nonnegative)):
         raise ArgumentError(
@@ -75,7 +72,7 @@ def check_nonnegative(
             f"{layout.element(at)} is {state[at]}, but nonnegative says that it cannot be. Start "
             "it at zero or above, or clear its flag."
         )
-    return np.where(flags, -_FLOOR * atol, -math.inf)
+    return np.where(flags, -depths, -math.inf)
 
 
 def _not_negative(name: str, value: Any) -> float:
@@ -102,7 +99,7 @@ def _absolute(layout: Layout, atol: Any) -> float | Vector:
 def check_settings(
     layout: Layout, method: str, rtol: Any, atol: Any, max_steps: Any, max_step_size: Any
 ) -> Settings:
-    """The same settings, as CVODE takes them."""
+    """The same settings, as the integrators take them."""
     check_choice("method", method, _METHODS)
     if not (isinstance(max_steps, (int, float, np.integer)) and max_steps >= 1):
         raise ArgumentError(f"max_steps={max_steps!r} is no count. Pass a number, from 1.")

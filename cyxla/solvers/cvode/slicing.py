@@ -10,6 +10,7 @@ from typing import NamedTuple
 from cyxla.ir import Operation, Region, Value
 from cyxla.solvers.cvode.tape import may_switch
 
+_JUMPS = ("lt", "le", "gt", "ge", "sign", "floor", "ceil", "remainder", "round_nearest_even")
 _JOINS = ("concatenate", "pad", "dynamic_update_slice")
 
 
@@ -117,3 +118,14 @@ def backward_slice(main: Region) -> Slice:
             continue
         pending += needs.pop(item, ())
     return found
+
+
+def may_jump_with_state(main: Region) -> bool:
+    """Whether it orders or rounds real numbers that depend on y."""
+    free = backward_slice(main).free
+    return any(
+        x.dtype.kind == "f" and x.constant is None and x not in free
+        for op in _controlled(main)
+        if op.name in _JUMPS
+        for x in op.operands
+    )

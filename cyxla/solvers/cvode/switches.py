@@ -8,14 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cyxla.errors import Unsupported
-from cyxla.executable import Executable
 from cyxla.ir import Interpreter, Operation, Region, Value, evaluate, movement, read
 from cyxla.ir.domain import Arithmetic, Elements, each, elements
 from cyxla.ir.evaluator import RULES, branch_index
 from cyxla.ir.numbers import compute
 from cyxla.ir.operations import ELEMENTWISE, OPAQUE, compact
+from cyxla.program.lowered import LoweredProgram
 from cyxla.program.module import parse
-from cyxla.program.packing import program_of
 from cyxla.solvers.cvode.slicing import Slice, backward_slice
 from cyxla.solvers.cvode.tape import LOST, LOST_VARYING, STATE, Recorder, Tape
 
@@ -155,11 +154,11 @@ class _Follower(Interpreter[Followed]):
         return list(state)
 
 
-def find_switches(rhs: Executable) -> Switches:
+def find_switches(rhs: LoweredProgram) -> Switches:
     """For a program of t, y and the leaves of the parameters."""
     recorder = Recorder()
     try:
-        with parse(program_of(rhs._saved)) as module:
+        with parse(rhs) as module:
             main = read(module, lenient=True)
         if not (needed := backward_slice(main)).operations:
             return Switches()

@@ -15,7 +15,7 @@ import numpy as np
 from cyxla.errors import Unsupported
 from cyxla.ir.numbers import compute
 from cyxla.ir.operations import COMPARISONS, OPAQUE, DType
-from cyxla.solvers._cvode import OPCODES
+from cyxla.solvers._integration import OPCODES
 from cyxla.solvers.cvode.spelling import spelling_of
 
 #: An element is the index of a node, or one of these. The least of them wins in any operation.
