@@ -26,7 +26,8 @@ _KINDS = (".c", ".o", *_LIBRARIES)
 _WORK_BYTES = re.compile(rb"#define (\w+)_WORK_BYTES (\d+)")
 
 
-def _stem(path: Path) -> str:
+def stem_of(path: Path) -> str:
+    """The name of an export's header, without its suffix."""
     if path.suffix not in _KINDS:
         raise ArgumentError(
             f"{path} does not tell what to write. End it in .c for source, .o for an object, or "
@@ -100,7 +101,7 @@ def export(
     """
     check_entries("cx.export", entries)
     check_order(derivatives)
-    stem = _stem(path := Path(path))
+    stem = stem_of(path := Path(path))
     with progress.stage(f"exporting {path.name}"):
         functions = {name: x for name, value in entries.items() if (x := entry_of(value))}
         if structural_zeros is not None:

@@ -66,8 +66,8 @@ def _array(array: Array, marks: str) -> Iterator[str]:
     )
 
 
-def header(interface: Interface, work_bytes: Mapping[str, int]) -> str:
-    """`work_bytes` has the scratch memory of each function, by its symbol."""
+def header(interface: Interface, work_bytes: Mapping[str, int], *more: str) -> str:
+    """`work_bytes` has each function's scratch memory, by its symbol. `more` is declared first."""
     guard, marks = f"{interface.prefix.upper()}_H_INCLUDED", "CX_CONSTANT"
     parts = ["\n".join(_function(x, work_bytes[x.symbol], marks)) for x in interface.functions]
     parts += ["\n".join(_array(x, marks)) for x in interface.arrays]
@@ -87,6 +87,7 @@ def header(interface: Interface, work_bytes: Mapping[str, int]) -> str:
             f"/* {CREDIT}\n *\n{_RULES} */\n#ifndef {guard}\n#define {guard}",
             "\n".join(f"#include <{name}>" for name in includes),
             '#ifdef __cplusplus\nextern "C" {\n#endif',
+            *more,
             *parts,
             "#ifdef __cplusplus\n}\n#endif",
             "#endif\n",

@@ -81,7 +81,9 @@ cdef class IdaRun(Integration):
                 return TOO_CLOSE
         return self.api.IDASolve(self.memory, t, at, self.y, self.rates, task)
 
-    cdef int evaluate_slopes(self, double t, const double *state, const double *rate) noexcept nogil:
+    cdef int evaluate_slopes(
+        self, double t, const double *state, const double *rate
+    ) noexcept nogil:
         self.place(self.newton.slopes.inputs, t, state, self.n)
         memcpy(<double *>self.newton.slopes.inputs[1] + self.n, rate, self.n * sizeof(double))
         return self.outcome_of(self.newton.slopes, NULL)
@@ -99,7 +101,7 @@ cdef class IdaRun(Integration):
         return status
 
     cdef int hold(self, const double *state, const double *rate, double *out) noexcept nogil:
-        """Where an element's own equation would lower it from zero, it says instead that it rests."""
+        """Where an element's own equation would lower it from zero, it says that it rests."""
         cdef const double *slopes = self.newton.slopes.result
         cdef size_t index, block
         cdef int at, row
@@ -112,7 +114,8 @@ cdef class IdaRun(Integration):
                 for block in range(self.size // self.n):
                     out[block * self.n + row] = slopes[at] * rate[block * self.n + index]
         native.cx_continue(
-            self.floors, <int>self.n, state, self.newton.slopes.size, self.newton.indices, slopes, out
+            self.floors, <int>self.n, state, self.newton.slopes.size, self.newton.indices, slopes,
+            out,
         )
         return 0
 
@@ -175,7 +178,8 @@ cdef class IdaRun(Integration):
             if step:
                 scale /= fabs(step)
             elif self.is_differential[index % self.n]:
-                scale = 1e3 * scale / self.horizon(t) + 1e-6 * fabs(self.rate[index]) + 1e-9 * fastest
+                scale = 1e3 * scale / self.horizon(t) + 1e-6 * fabs(self.rate[index])
+                scale += 1e-9 * fastest
             self.scales[index] = scale
 
     cdef double corrected(self, double *residuals, size_t first, size_t end) noexcept nogil:

@@ -272,9 +272,8 @@ cdef class Integration:
     cdef int restart(self, double t) noexcept nogil:
         """Starts the integrator afresh from `y`. Its history is of no use after a jump."""
         self.started, self.root, self.is_fresh, self.ended = t, NAN, True, False
-        return (
-            self.reinitialise(t) or self.api.SetStopTime(self.memory, self.segments.end - self.origin)
-        )
+        cdef double end = self.segments.end - self.origin
+        return self.reinitialise(t) or self.api.SetStopTime(self.memory, end)
 
     cdef int cross_breakpoint(self) noexcept nogil:
         """Starts the next segment. Sensitivities jump there, and an algebraic variable may."""
@@ -314,7 +313,7 @@ cdef class Integration:
         return self.record_events(at)
 
     cdef int step_to(self, double t, double *at) noexcept nogil:
-        """Leaves in `y` the state at the integrator's time `t`; or that at `at`, if it is a root."""
+        """Leaves in `y` the state at the integrator's time `t`; or at a root, which `at` gets."""
         cdef double now, step = 0, end = self.segments.end - self.origin
         cdef long steps = 0
         cdef int status = 0

@@ -3,8 +3,10 @@ from cyxla.solvers.trees import Vector
 
 EVALUATIONS: tuple[int, ...]
 AFTER_ITERATION: int
+GOES_ON: int
 
 class Callbacks:
+    report: object
     def __init__(
         self,
         watch: Watch,

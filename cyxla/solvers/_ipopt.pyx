@@ -20,6 +20,7 @@ cdef class Callbacks:
     """The user data of one solve. A structure is the rows and then the columns, as C ints.
 
     `fixed` has a byte for each variable, which tells whether its bounds are equal.
+    `report` is given each iteration's number and the last point's memory. It says whether to stop.
     """
 
     cdef Watch watch
@@ -35,6 +36,9 @@ cdef class Callbacks:
     cdef const int *hessian_indices
     cdef int iterations
     cdef readonly bint has_skipped
+    cdef public object report
+    cdef const char *last_x
+    cdef size_t x_bytes
 
     def __cinit__(
         self, Watch watch not None, list evaluators, bytes jacobian, bytes hessian, bytes fixed
@@ -74,9 +78,18 @@ cdef class Callbacks:
 
     cdef Outcome run(self, int which, int n, const double *x, double *out) noexcept nogil:
         memcpy((<Evaluator>self.slots[which]).inputs[0], x, n * sizeof(double))
+        self.last_x = <const char *>(<Evaluator>self.slots[which]).inputs[0]
+        self.x_bytes = n * sizeof(double)
         return (<Evaluator>self.slots[which]).evaluate(out)
 
-    cdef void report(self, int which, int n, const double *x) noexcept nogil:
+    cdef bint is_told_to_stop(self) noexcept with gil:
+        try:
+            return self.report(self.iterations, self.last_x[:self.x_bytes])
+        except BaseException as error:
+            self.watch.interruption, self.watch.stopped = error, True
+            return True
+
+    cdef void blame(self, int which, int n, const double *x) noexcept nogil:
         # Ipopt asks for derivatives first. If the function fails there too, that is the cause.
         if which in (GRADIENT, JACOBIAN) and self.run(which - 1, n, x, NULL) == FAILED:
             which -= 1
@@ -118,7 +131,7 @@ cdef class Callbacks:
             outcome = self.examine(which, out)
         self.spent[which] += nanoseconds(CLOCK_MONOTONIC) - start
         if outcome == FAILED:
-            self.report(which, n, x)
+            self.blame(which, n, x)
         return outcome == FINITE
 
 
@@ -170,6 +183,12 @@ cdef int after_iteration(
     void *data,
 ) noexcept nogil:
     (<Callbacks>data).iterations = iteration
+    if (<Callbacks>data).watch.must_stop():
+        return False
+    return (<Callbacks>data).report is None or not (<Callbacks>data).is_told_to_stop()
+
+
+cdef int goes_on(void *data) noexcept nogil:
     return not (<Callbacks>data).watch.must_stop()
 
 
@@ -182,3 +201,4 @@ EVALUATIONS = (
     <uintptr_t>hessian,
 )
 AFTER_ITERATION = <uintptr_t>after_iteration
+GOES_ON = <uintptr_t>goes_on

@@ -5,6 +5,7 @@ libm = c_compiler.find_library('m')
 solver_extensions = {
   '_cvode': [],
   '_evaluation': [],
+  '_fatrop': [],
   '_ida': [],
   '_integration': [],
   '_ipopt': [],

@@ -1,5 +1,6 @@
 """Compiles the programs that a solver calls, all in float64, and holds their parameters."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,10 +23,10 @@ from cyxla.sparse import zeros
 _COMPILE_OPTIONS = ("disk_cache", "engine", "generator", "host_callbacks", "target", "threads")
 
 
-def _parameter(value: Any) -> Any:
+def _parameter(name: str, value: Any) -> Any:
     if jnp.issubdtype(getattr(value, "dtype", FLOAT64), jax.dtypes.prng_key):
-        raise ArgumentError("params holds a PRNG key. Pass jax.random.key_data(key) instead.")
-    array = as_array("A leaf of params", value)
+        raise ArgumentError(f"{name} holds a PRNG key. Pass jax.random.key_data(key) instead.")
+    array = as_array(f"A leaf of {name}", value)
     if jnp.issubdtype(array.dtype, jnp.floating):
         return array.astype(np.float64)
     return array.astype(np.complex128) if np.iscomplexobj(array) else array
@@ -38,19 +39,22 @@ class Params:
     structure: Any  # None if the functions take no such argument
     leaves: tuple[Spec, ...] = ()
     first: tuple[bytes, ...] = ()
+    name: str = "params"
 
     @classmethod
-    def of(cls, example: Any) -> "Params":
+    def of(cls, example: Any, name: str = "params") -> "Params":
         """Floats become float64, and a list of numbers an array."""
         if example is None:
-            return cls(None)
+            return cls(None, name=name)
         tree = jax.tree.map(
-            _parameter, example, is_leaf=lambda node: type(node) is list and is_number_list(node)
+            functools.partial(_parameter, name),
+            example,
+            is_leaf=lambda node: type(node) is list and is_number_list(node),
         )
         arrays, structure = jax.tree.flatten(tree)
-        named = zip(leaf_names("params", tree), arrays, strict=True)
+        named = zip(leaf_names(name, tree), arrays, strict=True)
         specs = tuple(Spec(name, array.shape, array.dtype) for name, array in named)
-        return cls(structure, specs, tuple(array.tobytes() for array in arrays))
+        return cls(structure, specs, tuple(array.tobytes() for array in arrays), name)
 
     def examples(self) -> list[Any]:
         """The first values of the leaves."""
@@ -71,9 +75,10 @@ class Params:
             return list(self.first)
         if self.structure is None:
             raise ArgumentError(
-                "The problem was made without params. Give it an example: Problem(..., params=...)."
+                f"The problem was made without {self.name}. Give it an example: "
+                f"Problem(..., {self.name}=...)."
             )
-        arrays = map(conform, self.leaves, split("params", self.structure, params))
+        arrays = map(conform, self.leaves, split(self.name, self.structure, params))
         return [array.tobytes() for array in arrays]
 
 

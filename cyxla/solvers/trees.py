@@ -3,7 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from cyxla.arguments import convert, refuse_masked
 from cyxla.errors import ArgumentError
 from cyxla.program.shapes import leaf_names
-from cyxla.ravel import ravel, size_of, unravel
+from cyxla.ravel import ravel, ravel_traced, size_of, unravel
 from cyxla.signature import Spec
 from cyxla.solvers._vectors import first_not_finite
 
@@ -56,6 +56,17 @@ def split(name: str, structure: Any, tree: Any) -> list[Any]:
         return list(structure.flatten_up_to(tree))
     except (TypeError, ValueError) as error:
         raise ArgumentError(f"{name} must have the structure {structure}: {error}") from None
+
+
+class Named(Protocol):
+    """A vector whose elements have the user's names."""
+
+    @property
+    def size(self) -> int:
+        """Its length."""
+
+    def element(self, index: int) -> str:
+        """The name of one."""
 
 
 @dataclass(frozen=True)
@@ -108,6 +119,18 @@ class Layout:
                 f"{name or self.name} must be finite, but is {vector[at]} at {self.element(at)}."
             )
         return vector
+
+    def flatten_traced(self, function: str, result: Any) -> jax.Array:
+        """While tracing: the vector of what a function returns, which must be a tree like this."""
+        parts = list(map(jnp.asarray, split(f"The result of {function}", self.structure, result)))
+        for spec, part in zip(self.leaves, parts, strict=True):
+            one_number = part.size == 1 == math.prod(spec.shape)
+            if (part.shape != spec.shape and not one_number) or jnp.iscomplexobj(part):
+                raise ArgumentError(
+                    f"{function} must return {spec.type} for {spec.name}, but returns "
+                    f"{part.dtype}{list(part.shape)}."
+                )
+        return ravel_traced(parts, np.float64)
 
     def unflatten(self, vector: Any) -> Any:
         """The tree in the last axis of a NumPy or JAX array. Other axes lead every leaf."""

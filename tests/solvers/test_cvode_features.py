@@ -253,7 +253,7 @@ def test_a_failing_event_and_ctrl_c_leave_the_problem_usable(make):
         return failing("too late", t, lambda t: (t > 5) & (t < 1e3)) + 1
 
     problem = make(swing, [1.0, 0.0], events=event, host_callbacks=True)
-    with pytest.raises(cx.ExecutionError, match="events failed.*too late") as raised:
+    with pytest.raises(cx.ExecutionError, match=r"events failed.*too late") as raised:
         problem.solve([1, 0], [0, 1, 9])
     assert raised.value.result.reached == 2 and problem.solve([1, 0], [0, 1]).success
     endless = make(swing, [1.0, 0.0], events=lambda t, y: y[0] + 2)

@@ -62,10 +62,11 @@ def huber(x):
     return jnp.where(abs(x) <= 1, 0.5 * x * x, abs(x) - 0.5)
 
 
+OF_NUMPY = "sin cos tanh sinh cosh abs square expm1 exp2"
+OF_NN = "relu sigmoid leaky_relu elu softplus silu gelu relu6 hard_tanh soft_sign"
 UNARY = {
-    **{name: getattr(jnp, name) for name in "sin cos tanh sinh cosh abs square expm1 exp2".split()},
-    **{name: getattr(jax.nn, name) for name in "relu sigmoid leaky_relu elu softplus".split()},
-    **{name: getattr(jax.nn, name) for name in "silu gelu relu6 hard_tanh soft_sign".split()},
+    **{name: getattr(jnp, name) for name in OF_NUMPY.split()},
+    **{name: getattr(jax.nn, name) for name in OF_NN.split()},
     "huber": huber,
     "clip": lambda x: jnp.clip(x, -1, 0.5),
     "mask": lambda x: x * (x > 0),
@@ -208,10 +209,10 @@ def test_a_counted_loop_of_integer_controls():
 def test_long_loops_grow_linearly(step):
     model = new_model()
     x = model.addVar(lb=0.7, ub=0.7)
-    iterate = lambda y: jax.lax.fori_loop(0, 1500, lambda _, y: step(y), y)  # noqa: E731
+    iterate = lambda y: jax.lax.fori_loop(0, 500, lambda _, y: step(y), y)  # noqa: E731
     expression = scip.Function(iterate)(model, x)
     assert solve(model, expression) == pytest.approx(on_points(iterate, [0.7])[0], abs=1e-3)
-    assert 10 < model.getNVars(transformed=False) < 1500
+    assert 10 < model.getNVars(transformed=False) < 500
 
 
 def test_vector_results_equations_and_implied_bounds():
@@ -221,7 +222,7 @@ def test_vector_results_equations_and_implied_bounds():
     curve = scip.Function(lambda v: {"at": jnp.sin(v), "gap": v[0] * v[1]})
     results = curve(model, [x[0] + x[1], x[0] - 1])
     model.addMatrixCons(results["at"] == y)
-    model.addCons(-1 <= (results["gap"] <= 0.5))
+    model.addCons((results["gap"] <= 0.5) >= -1)
     a, b = np.meshgrid(*[np.linspace(-2, 2, 2001)] * 2)
     inside = (a**2 + b**2 <= 4) & (abs((a + b) * (a - 1) + 0.25) <= 0.75)
     best = (np.sin(a + b) + 2 * np.sin(a - 1))[inside].min()

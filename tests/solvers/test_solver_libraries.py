@@ -13,18 +13,24 @@ from solver_models import HS071, HS071_FUN
 
 import cyxla as cx
 from cyxla.solvers import cvode, ipopt
-from cyxla.solvers.cvode.library import SEARCH as CVODE
+from cyxla.solvers.cvode.library import SEARCHES
 from cyxla.solvers.ipopt.library import SEARCH as IPOPT
+from cyxla.solvers.ocp.fatrop import SEARCH as FATROP
+
+CVODE, IDA = SEARCHES.values()
 
 
-@pytest.mark.parametrize(("search", "advice"), [(IPOPT, "casadi"), (CVODE, "scikit-sundae")])
+@pytest.mark.parametrize(
+    ("search", "advice"),
+    [(IPOPT, "casadi"), (FATROP, '"casadi'), (CVODE, "scikit-sundae"), (IDA, "scikit-sundae")],
+)
 def test_a_missing_solver_says_how_to_install_it(search, advice):
     nowhere = dataclasses.replace(search, names=("libabsent.so.1",), package="absent")
     with pytest.raises(cx.NotFound, match=f"was not found.*pip install {advice}"):
         nowhere.open(None)
 
 
-@pytest.mark.parametrize("search", [IPOPT, CVODE])
+@pytest.mark.parametrize("search", [IPOPT, FATROP, CVODE, IDA])
 def test_a_wheel_is_enough(search):
     only_wheel = dataclasses.replace(search, names=("libabsent.so.1",))
     assert [only_wheel.open(None)._name] == search.in_wheels()
@@ -78,9 +84,13 @@ def test_a_library_that_needs_a_newer_libstdcxx_is_explained(monkeypatch):
 def test_on_each_library(tests, search, library):
     conda = Path(os.environ["CYXLA_TEST_CONDA"], "lib")  # .ci/solvers sets it
     settings = {search.variable: library.format(conda=conda, wheel=search.in_wheels()[0])}
+    if search is CVODE:
+        same = settings[CVODE.variable].replace("_cvode", "_ida")
+        settings[IDA.variable] = IDA.in_wheels()[0] if library == "{wheel}" else same
     if "{conda}" in library:
         settings["LD_PRELOAD"] = str(conda / "libstdc++.so.6")
-    files = Path(__file__).parent.glob(f"test_{tests}*.py")
+    files = [*Path(__file__).parent.glob(f"test_{tests}*.py")]
+    files += [Path(__file__).with_name("test_ida.py")] * (search is CVODE)
     command = [sys.executable, "-P", "-m", "pytest", "-q", "-p", "no:cacheprovider", *files]
     run = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr

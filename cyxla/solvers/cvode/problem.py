@@ -1,17 +1,14 @@
 """An initial value problem: checked, compiled once, and solved many times."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from cyxla import jax_private
 from cyxla.errors import ArgumentError
 from cyxla.program.packing import program_of
-from cyxla.ravel import ravel_traced
 from cyxla.solvers import programs
 from cyxla.solvers._cvode import CvodeRun
 from cyxla.solvers.cvode import jacobian as jacobians
@@ -21,7 +18,6 @@ from cyxla.solvers.cvode.switches import find_switches
 from cyxla.solvers.cvode.system import Solution as Solution  # pickles name it here
 from cyxla.solvers.cvode.system import System, solve_once
 from cyxla.solvers.libraries import Location
-from cyxla.solvers.trees import Layout, split
 
 
 class Problem(System):
@@ -77,7 +73,9 @@ class Problem(System):
             )
 
         def flat_rhs(t: jax.Array, y: jax.Array, *leaves: Any) -> jax.Array:
-            return _flatten_rates(layout, rhs(t, layout.unflatten(y), *known.arguments(leaves)))
+            return layout.flatten_traced(
+                "rhs", rhs(t, layout.unflatten(y), *known.arguments(leaves))
+            )
 
         examples = [np.float64(0), layout.flatten(y0), *known.examples()]
         with jax_private.tracing(True):
@@ -132,18 +130,6 @@ class Problem(System):
         state, times = self._layout.flatten(y0), check_times(times)
         settings = check_settings(self._layout, method, rtol, atol, max_steps, max_step_size)
         return self._solve(CvodeRun, state, times, params, settings, breakpoints, nonnegative)
-
-
-def _flatten_rates(layout: Layout, result: Any) -> jax.Array:
-    rates = list(map(jnp.asarray, split("The result of rhs", layout.structure, result)))
-    for spec, rate in zip(layout.leaves, rates, strict=True):
-        one_number = rate.size == 1 == math.prod(spec.shape)
-        if (rate.shape != spec.shape and not one_number) or jnp.iscomplexobj(rate):
-            raise ArgumentError(
-                f"rhs must return {spec.type} for {spec.name}, but returns "
-                f"{rate.dtype}{list(rate.shape)}."
-            )
-    return ravel_traced(rates, np.float64)
 
 
 def solve(rhs: Callable[..., Any], y0: Any, times: Any, **options: Any) -> Solution:

@@ -65,7 +65,7 @@ class Sensitivities:
         return 1 + self._of_params + self.by_start * self.state.size
 
     def extend(self, function: Callable[..., Any], parts: int) -> Callable[..., Any]:
-        """`function(t, y, *params)` with its derivatives. `y` has `parts`: states, perhaps rates."""
+        """`function(t, y, *params)` with its derivatives. `y` has 1 part, or 2 with the rates."""
 
         def extended(t: jax.Array, y: jax.Array, *leaves: Any) -> jax.Array:
             def varied(y: jax.Array, chosen: Sequence[Any]) -> Any:
@@ -111,7 +111,7 @@ class Sensitivities:
 
         points = np.sort([first, *found(packed), last])
         points = points[np.append(True, np.diff(points) > _SAME * abs(points[1:]) + 1e-90)]
-        rows, undefined, block = np.zeros((len(points), self.blocks)), {}, 1
+        rows, undefined, block = np.zeros((len(points), self.blocks)), dict[int, float](), 1
         is_inner = (points != points[0]) & (points != points[-1])
         is_first = np.arange(len(points)) == (0 if first < last else len(points) - 1)
         for leaf in self.leaves:
@@ -141,7 +141,7 @@ class Sensitivities:
 
     def unpack(self, blocks: Vector) -> tuple[Any, Any]:
         """The trees by the parameters and by the first state, from an array (times, blocks, y)."""
-        by_params, by_start = [], []
+        by_params, by_start = list[Any](), list[Any]()
         specs = [self.params.leaves[k] for k in self.leaves]
         for leaf in unravel(blocks[:, 1:], self.state.leaves):
             own, rest = np.split(np.moveaxis(leaf, 1, -1), [self._of_params], axis=-1)

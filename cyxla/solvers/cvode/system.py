@@ -56,7 +56,7 @@ class Solution:
     event_indices: Any = None
     """Which element of the events' raveled result crossed."""
     sensitivities: Any = None
-    """`dy/dparams`, with the shape `(times, *y, *params)`. For pytrees, as `jax.jacobian` has it."""
+    """`dy/dparams`, with the shape `(times, *y, *params)`. Pytrees nest as in `jax.jacobian`."""
     initial_sensitivities: Any = None
     """`dy/dy0`, likewise."""
 
@@ -155,8 +155,8 @@ class System(ABC):
             settings = settings._replace(atol=varied.tolerances(settings.atol, state, packed))
             state = varied.start(state)
         rhs, rows = Evaluator(self._function, self._rhs, packed), np.empty((times.size, state.size))
-        events = self._events and Evaluator("events", self._events.executable, packed)
-        run, undefined = kind(api, rhs, layout.size), {}
+        events = Evaluator("events", self._events.executable, packed) if self._events else None
+        run, undefined = kind(api, rhs, layout.size), dict[int, float]()
         try:
             run.start(state, times[0], times[-1], *settings)
             if self._events:

@@ -88,8 +88,13 @@ def _given(
 ) -> Triangle:
     """A matrix is the Jacobian of its product with a vector, which shows its zeros."""
 
+    args = functions.args_for(hessian, 3)
+
+    def whole(*own: Any) -> Any:
+        return hessian(*own, *args)
+
     def product(step: jax.Array, x: jax.Array, factor: Any, multipliers: Any, *leaves: Any) -> Any:
-        matrix = functions.call(hessian, x, leaves, factor, constraints.unflatten(multipliers))
+        matrix = functions.call(whole, x, leaves, factor, constraints.unflatten(multipliers))
         shape, dtype = getattr(matrix, "shape", None), getattr(matrix, "dtype", np.dtype(object))
         if shape != (x.size, x.size) or dtype.kind not in "fiu":
             found = type(matrix).__name__ if shape is None else f"{dtype}{list(shape)}"
@@ -101,7 +106,7 @@ def _given(
 
     names = ["x", "factor", "multipliers", *["params"] * functions.has_params]
     try:
-        inspect.signature(hessian).bind(*names)
+        inspect.signature(hessian).bind(*names, *args)
     except TypeError as error:
         raise ArgumentError(f"It is called as hessian({', '.join(names)}), but: {error}.") from None
     jax.eval_shape(product, examples[0], *examples)  # so that its errors are raised as they are

@@ -8,6 +8,8 @@ import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from cyxla.errors import ExecutionError, Unsupported
 from cyxla.solvers import _ipopt
 from cyxla.solvers.ipopt.options import set_options
@@ -97,6 +99,20 @@ class Ipopt(Functions):
     def set_options(self, problem: int, options: Mapping[str, Any]) -> None:
         """Raises for the first option that Ipopt refuses."""
         set_options(self, problem, options)
+
+    def check(self, options: Mapping[str, Any]) -> list[tuple[str, bytes, Any]]:
+        """Tries the options out. Gives the setter that takes each, with its name and value."""
+        free, none = np.zeros(1), np.zeros(0)
+        with self.problem([free, free, none, none], 0, 0) as problem:
+            return set_options(self, problem, options)
+
+    def current_iterate(self, problem: int, x: Vector, rows: int) -> None:
+        """During a callback, fills in `x`. An old Ipopt leaves it as it is."""
+        if not self.is_old:
+            native, out = map(ctypes.c_void_p, (problem, x.ctypes.data))
+            self._library.GetIpoptCurrentIterate(
+                native, 0, x.size, out, None, None, rows, None, None
+            )
 
     def exits_to_equilibrate(self) -> bool:
         """Whether it lacks HSL's MC19, and would end the process on finding that out."""

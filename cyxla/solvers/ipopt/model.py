@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -33,15 +34,26 @@ class VectorFunctions:
         params: programs.Params,
         *,
         least_squares: bool,
+        args: tuple[Any, ...],
     ) -> None:
+        self._args = args
         self._variables, self._params, self._least_squares = variables, params, least_squares
         self.has_params = params.structure is not None
-        self._objective = self._traced_once(objective)
-        self._constraints = self._traced_once(constraints or (lambda *_: None))
+        self._objective = self._traced_once(objective, args)
+        constraints = constraints or (lambda *_: None)
+        self._constraints = self._traced_once(constraints, self.args_for(constraints, 1))
 
-    def _traced_once(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def args_for(self, function: Callable[..., Any], count: int) -> tuple[Any, ...]:
+        """`args`, if a function can take them after this many arguments and the parameters."""
+        try:
+            inspect.signature(function).bind(*range(count + self.has_params), *self._args)
+        except (TypeError, ValueError):
+            return ()
+        return self._args
+
+    def _traced_once(self, function: Callable[..., Any], args: Sequence[Any]) -> Callable[..., Any]:
         def flat(x: jax.Array, *leaves: Any) -> Any:
-            return self.call(function, x, leaves)
+            return self.call(lambda *own: function(*own, *args), x, leaves)
 
         flat.__name__ = flat.__qualname__ = name_of(function)
         return jax.jit(flat)
@@ -88,35 +100,34 @@ class CompiledModel:
 
     _has_structural_zeros = False
 
-    def __init__(
-        self,
-        functions: VectorFunctions,
-        examples: list[Any],
-        constraint_count: int,
-        options: Mapping[str, Any],
-    ) -> None:
+    def __init__(self, options: Mapping[str, Any]) -> None:
         self.executables: dict[str, Executable] = {}
         self.structures = dict.fromkeys(("jacobian", "hessian"), b"")
         self._options = options
-        self._add("objective", functions.objective, examples)
-        self._add("gradient", programs.gradient_of(functions.objective), examples)
-        if constraint_count:
-            self._add("constraints", functions.constraints, examples)
-            jacobian = sparse_jacobian(
-                functions.constraints, *examples, **programs.caching(options)
-            )
-            self.add_matrix("jacobian", jacobian, jacobian, examples)
 
-    def _add(self, name: str, function: Callable[..., Any], examples: list[Any]) -> None:
+    def add(self, name: str, function: Callable[..., Any], examples: list[Any]) -> None:
+        """Compiles one callback."""
         self.executables[name] = programs.build(name, function, examples, self._options)
+
+    def add_first_order(
+        self, functions: VectorFunctions, examples: list[Any], *, is_constrained: bool
+    ) -> None:
+        """Compiles all but the Hessian."""
+        self.add("objective", functions.objective, examples)
+        self.add("gradient", programs.gradient_of(functions.objective), examples)
+        if is_constrained:
+            self.add("constraints", functions.constraints, examples)
+            caching = programs.caching(self._options)
+            jacobian = sparse_jacobian(functions.constraints, *examples, **caching)
+            self.add_matrix("jacobian", jacobian, jacobian, examples)
 
     def add_matrix(self, name: str, pattern: Any, values: Any, examples: list[Any]) -> None:
         """Compiles the function that gives the values of a pattern's entries."""
         if len(pattern.rows):
-            self._add(name, values, examples)
+            self.add(name, values, examples)
             self.structures[name] = programs.structure_of(pattern)
         else:  # Ipopt refuses constraints whose Jacobian has no entry
-            self._add(name, lambda *_: jnp.zeros(1, jnp.float64), examples)
+            self.add(name, lambda *_: jnp.zeros(1, jnp.float64), examples)
             self.structures[name] = np.zeros(2, np.intc).tobytes()
 
     def with_structural_zeros(self) -> "CompiledModel":

@@ -42,7 +42,7 @@ def check_options(options: object) -> dict[str, Any]:
     if not isinstance(options, Mapping) or not all(
         isinstance(name, str) and name.isprintable() for name in options
     ):
-        raise ArgumentError(f"options must map Ipopt's names to values, but is {options!r}.")
+        raise ArgumentError(f"options must map the solver's names to values, but is {options!r}.")
     return dict(options)
 
 
@@ -51,31 +51,35 @@ def wants_hessian(options: Mapping[str, Any]) -> bool:
     return str(options.get("hessian_approximation")).lower() != "limited-memory"
 
 
-def _accepts(api: Functions, problem: int, name: str, value: Any) -> bool:
+def _candidates(api: Functions, name: str, value: Any) -> list[tuple[str, Any]]:
+    """The setters that may take a value, each with the value in its type."""
     refuse_masked(f"The option {name!r}", value)
-    key = name.encode()
     value = value.item() if getattr(value, "shape", None) == () else value
     if isinstance(value, bool):
         value = "yes" if value else "no"
     if isinstance(value, str | os.PathLike):
         text = os.fsencode(value)
-        if text.lower() == b"equilibration-based" and api.exits_to_equilibrate():
-            return False
-        return b"\0" not in text and api.AddIpoptStrOption(problem, key, text)
+        is_fatal = text.lower() == b"equilibration-based" and api.exits_to_equilibrate()
+        return [] if is_fatal or b"\0" in text else [("AddIpoptStrOption", text)]
     if not isinstance(value, numbers.Real) or value != value:
-        return False
-    number = float(value)
-    setters = [(api.AddIpoptNumOption, number)]
+        return []
+    setters: list[tuple[str, Any]] = [("AddIpoptNumOption", number := float(value))]
     if abs(number) < 2**31 and number.is_integer():
-        whole = (api.AddIpoptIntOption, int(number))
-        setters.insert(0 if _INTEGER_OPTION.search(name) else 1, whole)
-    return any(setter(problem, key, typed) for setter, typed in setters)
+        setters.insert(0 if _INTEGER_OPTION.search(name) else 1, ("AddIpoptIntOption", int(number)))
+    return setters
 
 
-def set_options(api: Functions, problem: int, options: Mapping[str, Any]) -> None:
-    """Raises for the first option that Ipopt refuses."""
+def set_options(
+    api: Functions, problem: int, options: Mapping[str, Any]
+) -> list[tuple[str, bytes, Any]]:
+    """Gives the calls that it made. It raises for the first option that Ipopt refuses."""
+    calls = []
     for name, value in options.items():
-        if not _accepts(api, problem, name, value):
+        for setter, typed in _candidates(api, name, value):
+            if getattr(api, setter)(problem, name.encode(), typed):
+                calls.append((setter, name.encode(), typed))
+                break
+        else:
             close = difflib.get_close_matches(name, _COMMON_OPTIONS.split(), 1, 0.7)
             hint = f" Did you mean {close[0]!r}?" if close and close != [name] else ""
             raise ArgumentError(
@@ -83,3 +87,4 @@ def set_options(api: Functions, problem: int, options: Mapping[str, Any]) -> Non
                 f"{api.path}, or the value is not one that it takes.{hint} The option "
                 "print_options_documentation lists them all."
             )
+    return calls

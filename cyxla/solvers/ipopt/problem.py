@@ -1,6 +1,8 @@
 """A nonlinear program: checked, compiled once, and solved many times."""
 
+import os
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,11 +13,11 @@ from cyxla.executable import Executable
 from cyxla.solvers import programs
 from cyxla.solvers.ipopt import hessians
 from cyxla.solvers.ipopt.bounds import expand
-from cyxla.solvers.ipopt.library import SEARCH, open_ipopt
-from cyxla.solvers.ipopt.model import DERIVATIVES, CompiledModel, VectorFunctions
+from cyxla.solvers.ipopt.library import SEARCH, Ipopt, open_ipopt
+from cyxla.solvers.ipopt.model import CompiledModel, VectorFunctions
 from cyxla.solvers.ipopt.options import DEFAULTS, WARM, check_options, wants_hessian
-from cyxla.solvers.ipopt.result import SUCCESSES, Multipliers, Result, describe
-from cyxla.solvers.ipopt.runs import Point, Runs, Task
+from cyxla.solvers.ipopt.result import MESSAGES, STOPPED, SUCCESSES, Multipliers, Result, State
+from cyxla.solvers.ipopt.runs import Point, Runs, Task, run_and_mend
 from cyxla.solvers.ipopt.verdict import Judge
 from cyxla.solvers.libraries import Location
 from cyxla.solvers.trees import Layout, Vector
@@ -41,6 +43,10 @@ class Problem:
         constraints: A JAX function that returns an array or a pytree.
         constraint_bounds: `(lower, upper)` for its result. Equal bounds make an equation.
         params: A pytree that both functions get as a second argument, and that `solve` can change.
+        args: Constants that the objective gets last, as in SciPy. The other functions get them too
+            if they can take them.
+        callback: It is given a `State` at the start and after each iteration. A true result, or
+            `StopIteration`, stops the solve.
         hessian: In place of the exact Hessian of the Lagrangian: "gauss-newton", with which
             `objective` returns residuals whose squares are added up; or a JAX function
             `hessian(x, factor, multipliers)`, which gets `params` last and returns a matrix.
@@ -49,6 +55,8 @@ class Problem:
         library: The path of libipopt.
         **compile_options: `engine`, `generator`, `target`, `disk_cache` and `host_callbacks`.
     """
+
+    _callback: Callable[[State], Any] | None = None
 
     @progress.stage("setting up for Ipopt")
     def __init__(
@@ -60,6 +68,8 @@ class Problem:
         constraints: Callable[..., Any] | None = None,
         constraint_bounds: Any = None,
         params: Any = None,
+        args: Any = (),
+        callback: Callable[[State], Any] | None = None,
         hessian: hessians.Choice = None,
         options: Mapping[str, Any] | None = None,
         library: Location = None,
@@ -79,7 +89,8 @@ class Problem:
         self._library, self._options = library, check_options(options)
         if callable(hessian) and not wants_hessian(self._options):
             raise ArgumentError('With "limited-memory" Ipopt asks for no Hessian. Leave one out.')
-        self._try_options()
+        self._open().check(self._options)  # so that its faults are told before the compiling
+        self._callback = _checked(callback)
         self._variables = Layout.of_variables("x0", x0)
         self._x0 = self._variables.flatten(x0)
         self._bounds = expand("bounds", bounds, self._variables)
@@ -90,14 +101,15 @@ class Problem:
             self._variables,
             self._params,
             least_squares=hessian == hessians.GAUSS_NEWTON,
+            args=args if isinstance(args, tuple) else (args,),
         )
         with jax_private.tracing(True):
             self._constraints = functions.constraint_layout(self._x0)
             self._limits = expand("constraint_bounds", constraint_bounds, self._constraints)
             examples = [self._x0, *self._params.examples()]
-            self._model = CompiledModel(
-                functions, examples, self._constraints.size, compile_options
-            )
+            self._model = CompiledModel(compile_options)
+            is_constrained = self._constraints.size > 0
+            self._model.add_first_order(functions, examples, is_constrained=is_constrained)
             if wants_hessian(self._options):
                 self._add_hessian(hessian, functions, examples, **programs.caching(compile_options))
 
@@ -131,11 +143,8 @@ class Problem:
         """The entries of the "jacobian", and of the lower triangle of the "hessian"."""
         return {name: self._model.count(name) for name in self._model.structures}
 
-    def _try_options(self) -> None:
-        """Tells of a missing solver or a wrong option before the compiling."""
-        api, free, none = open_ipopt(SEARCH.chosen(self._library)), np.zeros(1), np.zeros(0)
-        with api.problem([free, free, none, none], 0, 0) as problem:
-            api.set_options(problem, self._options)
+    def _open(self) -> Ipopt:
+        return open_ipopt(SEARCH.chosen(self._library))
 
     def _all_options(self, options: object, warm: bool) -> dict[str, Any]:
         merged = DEFAULTS | (WARM if warm else {}) | self._options | check_options(options)
@@ -167,6 +176,7 @@ class Problem:
         bounds: Any = None,
         constraint_bounds: Any = None,
         options: Mapping[str, Any] | None = None,
+        callback: Callable[[State], Any] | None = None,
     ) -> Result:
         """Runs Ipopt. What is left out stays as the problem was made; `options` are added to its.
 
@@ -181,29 +191,34 @@ class Problem:
             sides[2:] = expand("constraint_bounds", constraint_bounds, self._constraints)
         duals, leaves = self._duals(multipliers), self._params.unpack(self._params.pack(params))
         task = Task(x, duals, sides, leaves, self._all_options(options, multipliers is not None))
-        api = open_ipopt(SEARCH.chosen(self._library))
-        runs = Runs(api, self._model, task)
-        point = runs.run()
-        has_failed = point.status not in SUCCESSES and not runs.watch.stopped
-        if has_failed and runs.faults().keys() & DERIVATIVES and point.is_finite:
-            model = self._model = runs.model.with_structural_zeros()
-            if model.executables != runs.model.executables:
-                runs = Runs(api, model, task)
-                point = runs.run()
+        api, watch = self._open(), _checked(callback) or self._callback
+
+        def report(x: Vector, fun: float, iteration: int) -> bool:
+            try:
+                return bool(watch and watch(State(self._variables.unflatten(x), fun, iteration)))
+            except StopIteration:
+                return True
+
+        runs, point = run_and_mend(
+            lambda model: Runs(api, model, task, watch and report),
+            self._model,
+            (*SUCCESSES, STOPPED),
+        )
+        self._model = runs.model
         if not runs.watch.stopped:
             point = Judge(runs, self._variables, self._constraints).settle(point)
         return runs.watch.conclude(self._result(runs, point))
 
     def _result(self, runs: Runs, point: Point) -> Result:
         success, work = point.status in SUCCESSES and not runs.watch.stopped, runs.work()
-        faults = {} if success else runs.faults()
-        places = {name: self._place(name, *fault) for name, fault in faults.items()}
+        notes = [MESSAGES.get(point.status, f"Ipopt returned {point.status}."), point.note]
+        notes += [] if success else runs.complaints(self._variables, self._constraints)
         return Result(
             x=self._variables.unflatten(point.x),
             fun=point.fun,
             success=success,
             status=point.status,
-            message=describe(point.status, point.note, work, places),
+            message=" ".join(filter(None, notes)),
             nit=runs.iterations,
             constraints=self._constraints.unflatten(point.constraints),
             multipliers=Multipliers(
@@ -214,23 +229,23 @@ class Problem:
             seconds=runs.seconds,
         )
 
-    def _place(self, callback: str, at: int, count: int) -> str:
-        """The first of `count` entries of a callback's result, by the user's names."""
-        variable, constraint = self._variables.element, self._constraints.element
-        if callback == "objective":
-            return ""
-        if callback == "gradient":
-            place = f"the derivative by {variable(at)}"
-        elif callback == "constraints":
-            place = constraint(at)
-        else:
-            row, column = self._model.entries(callback)[:, at].tolist()
-            place = (
-                f"the derivative of {constraint(row)} by {variable(column)}"
-                if callback == "jacobian"
-                else f"the second derivative by {variable(row)} and {variable(column)}"
-            )
-        return place + (f", and {count - 1} more" if count > 1 else "")
+    def export(self, path: str | os.PathLike[str]) -> tuple[Path, Path]:
+        """Writes the whole solve as C source, with a header. Returns the two paths.
+
+        A program that is built from it needs only Ipopt's library.
+        """
+        from cyxla.solvers.exports import nonlinear  # which imports the C back end
+
+        sides = [*self._bounds, *self._limits]
+        return nonlinear.export(
+            path, self._open(), self._model, self._params, sides, self._x0, self._options
+        )
+
+
+def _checked(callback: Any) -> Callable[[State], Any] | None:
+    if callback is not None and not callable(callback):
+        raise ArgumentError(f"callback must be a function, but is a {type(callback).__name__}.")
+    return callback  # type: ignore[no-any-return]
 
 
 def minimize(objective: Callable[..., Any], x0: Any, **arguments: Any) -> Result:

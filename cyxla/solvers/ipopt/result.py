@@ -1,8 +1,9 @@
 """What a solve returns."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+import numpy as np
 
 MESSAGES = {
     0: "Ipopt found a locally optimal point.",
@@ -28,7 +29,7 @@ MESSAGES = {
     -1000: "Ipopt reported success, but that does not hold at the point that it returned.",
 }
 SUCCESSES = (0, 1, 6)
-DIVERGING, INVALID_OPTION, INVALID_NUMBER, NOT_UPHELD = 4, -12, -13, -1000
+DIVERGING, STOPPED, INVALID_OPTION, INVALID_NUMBER, NOT_UPHELD = 4, 5, -12, -13, -1000
 
 
 class Multipliers(NamedTuple):
@@ -50,7 +51,7 @@ class Callback(NamedTuple):
     """The calls that were reported to Ipopt as failed evaluations."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Result:
     """The point at which Ipopt stopped, named as in `scipy.optimize`."""
 
@@ -75,16 +76,31 @@ class Result:
         """The evaluations of the objective."""
         return self.callbacks["objective"].calls
 
+    def __repr__(self) -> str:
+        names = [
+            "message",
+            "success",
+            "status",
+            "fun",
+            "x",
+            "constraints",
+            "nit",
+            "nfev",
+            "seconds",
+        ]
+        lines = []
+        with np.printoptions(precision=6, threshold=12, edgeitems=3, linewidth=85):
+            for name in names:
+                if (value := getattr(self, name)) is not None:
+                    digits = {"fun": ".9g", "seconds": ".3g"}.get(name, "")
+                    text = format(value, digits) if digits else str(value)
+                    lines.append(f"{name:>11}: " + text.replace("\n", "\n" + 13 * " "))
+        return "\n".join(lines)
 
-def describe(
-    status: int, note: str, work: Mapping[str, Callback], places: Mapping[str, str]
-) -> str:
-    """A status in words, and the callbacks that were not finite, with the places where."""
-    faults = [
-        f"The {name} was not finite in {work[name].not_finite} of {work[name].calls} calls"
-        + (f", last at {place}." if place else ".")
-        for name, place in places.items()
-    ]
-    return " ".join(
-        filter(None, [MESSAGES.get(status, f"Ipopt returned {status}."), note, *faults])
-    )
+
+class State(NamedTuple):
+    """What `callback=` is given at the start and after each iteration."""
+
+    x: Any
+    fun: float
+    nit: int

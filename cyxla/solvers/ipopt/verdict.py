@@ -16,7 +16,7 @@ from cyxla.errors import ArgumentError
 from cyxla.solvers.ipopt.result import DIVERGING, NOT_UPHELD, SUCCESSES
 from cyxla.solvers.ipopt.runs import Point, Runs
 from cyxla.solvers.ipopt.tolerances import Tolerances
-from cyxla.solvers.trees import Layout, Vector
+from cyxla.solvers.trees import Named, Vector
 
 _KEEP_FAR_BOUNDS = {
     "nlp_lower_bound_inf": -sys.float_info.max,
@@ -39,7 +39,7 @@ class _Miss(NamedTuple):
 class Judge:
     """Knows a solve's bounds as one vector for each side: the variables', then the constraints'."""
 
-    def __init__(self, runs: Runs, variables: Layout, constraints: Layout) -> None:
+    def __init__(self, runs: Runs, variables: Named, constraints: Named) -> None:
         self._runs, self._variables, self._constraints = runs, variables, constraints
         self._options = options = Tolerances.of(runs.task.options)
         lower, upper = (np.concatenate(runs.task.sides[side::2]) for side in (0, 1))

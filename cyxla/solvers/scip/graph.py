@@ -20,7 +20,7 @@ _FUNCTIONS: dict[str, Any] = {
     "max": lambda _, a, b: np.maximum(a, b),
     "softplus": lambda _, a: np.logaddexp(a, 0),
     "step": lambda _, a: np.float64(a >= 0.5),
-    **{name: lambda _, a, f=getattr(np, name): f(a) for name in _UNARY},
+    **{name: lambda _, a, name=name: getattr(np, name)(a) for name in _UNARY},
 }
 
 
