@@ -8,11 +8,14 @@ import importlib.util
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cyxla.c_functions import c_function
     from cyxla.compiler import Statistics, compile_program
     from cyxla.executable import Executable
     from cyxla.exporting.casadi import to_casadi
     from cyxla.exporting.files import export
     from cyxla.function import CompiledFunction, compile
+    from cyxla.holding import hold
+    from cyxla.jitting import jit
     from cyxla.loading import load, load_all
     from cyxla.plugins.clients import Client, initialize
     from cyxla.plugins.handlers import register_ffi_target
@@ -20,8 +23,10 @@ if TYPE_CHECKING:
     from cyxla.program.lowering import lower
     from cyxla.saving import save
     from cyxla.signature import Pattern, Signature, Spec
+    from cyxla.solvers.densities import log_density
     from cyxla.solvers.pointers import function_pointer, low_level_callable
     from cyxla.sparse import SparseDerivative, sparse_hessian, sparse_jacobian
+    from cyxla.vectorizing import vectorize
 
 if importlib.util.find_spec("cyxla._runtime") is None:
     from cyxla.checkout import yield_to_installed_package
@@ -68,6 +73,11 @@ _LAZY = {
     "sparse_jacobian": "sparse",
     "function_pointer": "solvers.pointers",
     "low_level_callable": "solvers.pointers",
+    "c_function": "c_functions",
+    "hold": "holding",
+    "jit": "jitting",
+    "log_density": "solvers.densities",
+    "vectorize": "vectorizing",
 }
 
 __all__ = [
@@ -92,15 +102,19 @@ __all__ = [
     "Statistics",
     "Unsupported",
     "__version__",
+    "c_function",
     "compile",
     "compile_program",
     "export",
     "function_pointer",
     "get_include",
     "get_library",
+    "hold",
     "initialize",
+    "jit",
     "load",
     "load_all",
+    "log_density",
     "low_level_callable",
     "lower",
     "register_ffi_target",
@@ -108,6 +122,7 @@ __all__ = [
     "sparse_hessian",
     "sparse_jacobian",
     "to_casadi",
+    "vectorize",
 ]
 
 

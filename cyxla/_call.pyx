@@ -1,15 +1,20 @@
 # cython: boundscheck=False, wraparound=False
-"""Calls from Python. Arrays that are already right pass here; `arguments` handles the others."""
+"""Calls from Python. Arrays that are already right pass here; `_converting` takes the others."""
 
 cimport cython
 cimport numpy as np
 from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check
+from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_CheckExact
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.ref cimport Py_INCREF
 from libc.stdlib cimport qsort
 
 from cyxla cimport capi
 from cyxla._runtime cimport cyxla_check, cyxla_executable_of
+from cyxla._converting cimport convert_array, convert_number
+from cyxla._trees cimport Block, Packing, new_block
+
+import numpy
 
 from cyxla import arguments
 
@@ -22,8 +27,38 @@ cdef extern from "numpy/arrayobject.h":
         int flags, void *base
     )
 
+cdef extern from "Python.h":
+    """
+    #define cyxla_number_in(object) (&((PyFloatObject *)(object))->ob_fval)
+    """
+    object allocate "PyType_GenericAlloc"(void *kind, Py_ssize_t items)
+    double *number_in "cyxla_number_in"(object number)
+
 cdef enum:
     FEW = 16  # arrays whose pointers fit on the stack
+
+
+class Scalar(numpy.float64):
+    """A function's only result, if that is one float64.
+
+    It is a Python float, as NLopt and others insist. Like an array of no axes, it can be written.
+    """
+
+    __slots__ = ()
+
+    def __setitem__(self, index, value):
+        array = numpy.array(self)
+        array[index] = value
+        number_in(self)[0] = array
+
+    def __reduce__(self):
+        return numpy.float64, (float(self),)
+
+    def __repr__(self):
+        return repr(numpy.float64(float(self)))
+
+
+cdef object SCALAR = Scalar
 
 
 cdef inline bint fits(value, const capi.cyxla_spec *spec, np.dtype dtype) noexcept:
@@ -37,12 +72,6 @@ cdef inline bint fits(value, const capi.cyxla_spec *spec, np.dtype dtype) noexce
     return descr_pointer(array) == <void *>dtype or np.PyArray_EquivTypes(
         <np.dtype>descr_pointer(array), dtype
     )
-
-
-cdef struct Span:
-    char *start
-    char *end
-    Py_ssize_t index
 
 
 cdef int by_start(const void *left, const void *right) noexcept nogil:
@@ -71,12 +100,6 @@ cdef inline bint overlaps_partly(
 cdef class Runner:
     """Runs an executable on Python's arrays, from any number of threads."""
 
-    cdef capi.cyxla_executable *executable
-    cdef object native
-    cdef tuple specs, dtypes  # inputs, then outputs
-    cdef Py_ssize_t input_count, output_count
-    cdef bint keeps_gil
-
     def __cinit__(self, native, signature, bint keeps_gil):
         self.executable = cyxla_executable_of(native)
         self.native = native
@@ -84,34 +107,77 @@ cdef class Runner:
         self.dtypes = tuple([spec.dtype for spec in self.specs])
         self.input_count = capi.cyxla_input_count(self.executable)
         self.output_count = capi.cyxla_output_count(self.executable)
-        self.keeps_gil = keeps_gil
+        self.keeps_gil, self.accepted = keeps_gil, [None] * self.input_count
+        self.native_specs = <const capi.cyxla_spec **>PyMem_Malloc(len(self.specs) * sizeof(void *))
+        if self.native_specs == NULL:
+            raise MemoryError
+        cdef Py_ssize_t index
+        for index in range(self.input_count):
+            self.native_specs[index] = capi.cyxla_input(self.executable, index)
+        for index in range(self.output_count):
+            self.native_specs[self.input_count + index] = capi.cyxla_output(self.executable, index)
+        self.gives_scalar = [(x.shape, x.dtype) for x in signature.outputs] == [((), numpy.float64)]
+
+    def __dealloc__(self):
+        PyMem_Free(self.native_specs)
+
+    def call(self, tuple values):
+        if self.output_count == 1:
+            return self.execute(values, None, self.gives_scalar)[0]
+        return tuple(self.execute(values, None, False))
+
+    def run(self, tuple values, list out):
+        return self.execute(values, out, False)
 
     cdef list take_inputs(self, tuple values, void **pointers, double *scalars):
         """Fills in the pointers, and returns any converted arrays, which must be kept alive."""
         cdef list converted = None
         cdef const capi.cyxla_spec *spec
-        cdef Py_ssize_t index
+        cdef Py_ssize_t index, end = 0
+        cdef Packing packing
         for index in range(self.input_count):
+            if index < end:
+                continue
             value = values[index]
-            spec = capi.cyxla_input(self.executable, index)
+            if type(value) is Block:
+                packing = (<Block>value).packing
+                end = index + packing.count
+                if packing is not self.accepted[index]:
+                    if packing.types != tuple([(x.shape, x.dtype) for x in self.specs[index:end]]):
+                        values = values[:index] + tuple(value.arrays()) + values[end:]
+                        return [values, self.take_inputs(values, pointers, scalars)]
+                    self.accepted[index] = packing
+                (<Block>value).point(pointers + index)
+                continue
+            spec = self.native_specs[index]
             dtype = <np.dtype>self.dtypes[index]
             if not (np.PyArray_CheckExact(value) and fits(value, spec, dtype)):
+                pointers[index] = &scalars[index]
                 if spec.rank == 0 and spec.dtype == capi.CYXLA_FLOAT64 and PyFloat_Check(value):
                     scalars[index] = PyFloat_AS_DOUBLE(value)
-                    pointers[index] = &scalars[index]
                     continue
-                value = arguments.convert(self.specs[index], value)
+                if spec.rank == 0 and convert_number(value, dtype, &scalars[index]):
+                    continue
+                array = convert_array(value, spec, dtype)
+                value = arguments.convert(self.specs[index], value) if array is None else array
                 converted = converted or []
                 converted.append(value)
             pointers[index] = np.PyArray_DATA(<np.ndarray>value)
         return converted
 
-    cdef list make_outputs(self, void **pointers):
+    cdef list make_outputs(self, void **pointers, list packings):
         cdef list results = [None] * self.output_count
         cdef const capi.cyxla_spec *spec
-        cdef Py_ssize_t index
+        cdef Py_ssize_t index, end = 0
         for index in range(self.output_count):
-            spec = capi.cyxla_output(self.executable, index)
+            if index < end:
+                continue
+            if packings is not None and packings[index] is not None:
+                results[index] = new_block(packings[index])
+                (<Block>results[index]).point(pointers + index)
+                end = index + (<Packing>packings[index]).count
+                continue
+            spec = self.native_specs[self.input_count + index]
             dtype = self.dtypes[self.input_count + index]
             Py_INCREF(dtype)  # the array takes this reference
             results[index] = new_array(
@@ -131,16 +197,20 @@ cdef class Runner:
             arguments.refuse_count("`out` arrays", self.specs[first:], len(out))
         for index in range(first, first + self.output_count):
             value = out[index - first]
-            spec = capi.cyxla_output(self.executable, index - first)
-            if not (
+            spec = self.native_specs[index]
+            if type(value) is SCALAR and spec.rank == 0 and spec.dtype == capi.CYXLA_FLOAT64:
+                start = <char *>number_in(value)
+            elif (
                 np.PyArray_Check(value)
                 and fits(value, spec, <np.dtype>self.dtypes[index])
                 and np.PyArray_ISWRITEABLE(<np.ndarray>value)
             ):
-                arguments.refuse_out(self.specs[index], value)
-            if not np.PyArray_CheckExact(value):
-                arguments.refuse_masked(f"`out` for {self.specs[index].name!r}", value)
-            pointers[index] = start = <char *>np.PyArray_DATA(<np.ndarray>value)
+                if not np.PyArray_CheckExact(value):
+                    arguments.refuse_masked(f"`out` for {self.specs[index].name!r}", value)
+                start = <char *>np.PyArray_DATA(<np.ndarray>value)
+            else:
+                return arguments.refuse_out(self.specs[index], value)
+            pointers[index] = start
             if spec.bytes:
                 spans[count] = Span(start, start + spec.bytes, index)
                 count += 1
@@ -151,14 +221,14 @@ cdef class Runner:
                 index = max(spans[index].index, spans[index - 1].index)
                 arguments.refuse_out(self.specs[index], out[index - first])
         for index in range(first):
-            start, size = <char *>pointers[index], capi.cyxla_input(self.executable, index).bytes
+            start, size = <char *>pointers[index], self.native_specs[index].bytes
             if size and overlaps_partly(spans, count, start, start + size):
                 keep = keep or []
                 keep.append(bytearray(start[:size]))
                 pointers[index] = <char *><bytearray>keep[len(keep) - 1]
         return keep
 
-    cpdef list run(self, tuple values, list out):
+    cdef list execute(self, tuple values, list out, bint as_scalar, list packings=None):
         if len(values) != self.input_count:
             arguments.refuse_count("arguments", self.specs[:self.input_count], len(values))
         cdef void *few_pointers[FEW]
@@ -181,8 +251,11 @@ cdef class Runner:
         cdef void **outputs = pointers + self.input_count
         try:
             keep = self.take_inputs(values, pointers, scalars)
-            if out is None:
-                out = self.make_outputs(outputs)
+            if as_scalar:
+                out = [allocate(<void *>SCALAR, 0)]
+                outputs[0] = number_in(out[0])
+            elif out is None:
+                out = self.make_outputs(outputs, packings)
             else:
                 keep = self.take_outputs(out, pointers, spans, keep)
             if self.keeps_gil:
@@ -199,36 +272,60 @@ cdef class Runner:
 
 
 cdef class Dispatcher:
-    """The base of CompiledFunction: skips its pytree methods where a call has no pytrees.
+    """The base of CompiledFunction, whose Python methods see only the calls that are unusual.
 
-    `flat_arguments` is their number if all are arrays, else -1. `flat_results` is "array" for one
-    bare array, "tuple" for a tuple of arrays, else None.
+    The usual call has `count` arguments by position. `inputs` is the PyTreeDef of their tuple,
+    and `narrowed` has the positions of the leaves that must fit 32 bits.
     """
 
-    cdef Runner runner
-    cdef Py_ssize_t flat_arguments
-    cdef bint one_result, tuple_of_results
+    def __init__(self, Runner runner not None, Py_ssize_t count, inputs, tuple narrowed, results):
+        self.runner, self.count, self.narrowed = runner, count, narrowed
+        self.inputs = None if is_flat(inputs) else Tree(inputs)
+        self.one_result = results.num_nodes == results.num_leaves == 1
+        self.results, self.gives_tuple = Tree(results), is_flat(results)
+        packings = self.results.packings(runner.specs[runner.input_count:])
+        self.packings = packings if any(packings) else None
 
-    def __init__(self, Runner runner not None, Py_ssize_t flat_arguments, flat_results):
-        self.runner = runner
-        self.flat_arguments = flat_arguments
-        self.one_result = flat_results == "array"
-        self.tuple_of_results = flat_results == "tuple"
+    cdef object invoke(self, tuple leaves):
+        if self.one_result:
+            return self.runner.execute(leaves, None, self.runner.gives_scalar)[0]
+        return self.results.build(self.runner.execute(leaves, None, False, self.packings), 0)
+
+    cdef tuple usual_leaves(self, tuple args):
+        cdef int overflow = 0
+        cdef long long number
+        if self.inputs is not None:
+            args = self.inputs.flatten(args)
+            if args is None:
+                return None
+        for position in self.narrowed:
+            if not PyLong_CheckExact(args[position]):
+                if type(args[position]) is Block:  # it has the dtype of a result
+                    continue
+                return None
+            number = PyLong_AsLongLongAndOverflow(args[position], &overflow)
+            if overflow or number != <int>number:
+                return None
+        return args
 
     def __call__(self, /, *args, out=None, **kwargs):
         if self.runner is None:
             raise TypeError("This function was never initialised. Make one with cx.compile.")
-        if kwargs or len(args) != self.flat_arguments:
-            args = self._flatten(args, kwargs)
-        if out is not None:
-            if self.one_result and np.PyArray_Check(out):
-                self.runner.run(args, [out])
-            elif self.tuple_of_results and type(out) is tuple:
-                self.runner.run(args, list(<tuple>out))
-            else:
-                return self._unflatten(self.runner.run(args, self._flatten_out(out)))
+        cdef tuple leaves = None if kwargs or len(args) != self.count else self.usual_leaves(args)
+        if leaves is None:
+            leaves = self._flatten(args, kwargs)
+        if out is None:
+            return self.invoke(leaves)
+        if self.one_result and np.PyArray_Check(out):
+            self.runner.execute(leaves, [out], False)
             return out
-        cdef list results = self.runner.run(args, None)
-        if self.one_result:
-            return results[0]
-        return tuple(results) if self.tuple_of_results else self._unflatten(results)
+        if type(out) is tuple and self.gives_tuple:
+            self.runner.execute(leaves, list(<tuple>out), False)
+            return out
+        return self.results.build(self.runner.execute(leaves, self._flatten_out(out), False), 0)
+
+
+cdef bint is_flat(structure):
+    """Whether it is that of a plain tuple of arrays."""
+    is_tuple = (structure.node_data() or [None])[0] is tuple
+    return is_tuple and all([x.num_nodes == x.num_leaves == 1 for x in structure.children()])

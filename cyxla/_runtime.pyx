@@ -213,6 +213,13 @@ def register_handler(
         cyxla_check(capi.cyxla_register_handler(c_target, c_platform, <any_function>address, flags))
 
 
+def register_function(name, uintptr_t address):
+    """Returns the address of its handler."""
+    cdef capi.cyxla_address handler
+    cyxla_check(capi.cyxla_register_function(c_string(name), <capi.cyxla_address>address, &handler))
+    return <uintptr_t>handler
+
+
 def register_type(name, platform, uintptr_t id_address, uintptr_t destroy):
     cdef bytes name_bytes = c_string(name), platform_bytes = c_string(platform)
     cdef const char *c_name = name_bytes

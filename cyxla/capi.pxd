@@ -20,7 +20,7 @@ cdef extern from "cyxla.h" nogil:
         CYXLA_UINT8, CYXLA_UINT16, CYXLA_UINT32, CYXLA_UINT64
         CYXLA_FLOAT16, CYXLA_BFLOAT16, CYXLA_FLOAT32, CYXLA_FLOAT64
         CYXLA_COMPLEX64, CYXLA_COMPLEX128
-        CYXLA_GENERIC, CYXLA_ARRAYS, CYXLA_SCALARS, CYXLA_QUAD
+        CYXLA_GENERIC, CYXLA_ARRAYS, CYXLA_SCALARS, CYXLA_QUAD, CYXLA_LOG_DENSITY
         CYXLA_ARRAYS_LIMIT, CYXLA_SCALARS_LIMIT, CYXLA_QUAD_LIMIT
         CYXLA_STRING, CYXLA_INTEGER, CYXLA_INTEGERS, CYXLA_REAL, CYXLA_FLAG
         CYXLA_HANDLER_UNTYPED, CYXLA_HANDLER_CALLERS_STACK, CYXLA_HANDLER_COMMAND_BUFFER
@@ -154,6 +154,9 @@ cdef extern from "cyxla.h" nogil:
         void (*receive)(void *user, const void *data, size_t size) noexcept nogil, void *user
     )
 
+    cyxla_status cyxla_register_function(
+        const char *name, cyxla_address function, cyxla_address *handler
+    )
     cyxla_status cyxla_register_handler(
         const char *target, const char *platform, void (*handler)() noexcept nogil, unsigned flags
     )

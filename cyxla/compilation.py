@@ -138,9 +138,13 @@ class Compilation:
             executable = instantiate(saved, callbacks=self.program.callbacks, threads=self.threads)
         except Unsupported as error:
             if forced:
+                generator = self.source.options.generator
+                advice = f'Leave generator="{generator}" out, so that another may compile it.'
+                if generator == "auto":
+                    advice = 'Use engine="auto" or "pjrt".'
                 raise Unsupported(
                     f"The direct engine cannot run {self.program.name}: {error}. "
-                    f'{self._missing_handlers()}Use engine="auto" or "pjrt".'
+                    f"{self._missing_handlers()}{advice}"
                 ) from error
             saved = self.source.noted(reason=f"the direct engine cannot run it: {error}")
             executable = self.pjrt(saved.notes.reason)

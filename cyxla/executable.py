@@ -12,7 +12,7 @@ from cyxla.errors import ArgumentError, NotFound, SavingWarning, Unsupported, wa
 from cyxla.plugins import handlers, lapack
 from cyxla.plugins.accelerators import GPU_PLATFORMS
 from cyxla.plugins.clients import Client
-from cyxla.signature import Pattern, Signature
+from cyxla.signature import Pattern, Signature, python_signature
 from cyxla.storage import files, format
 from cyxla.storage.format import Entry, SavedFunction
 
@@ -57,6 +57,11 @@ class Executable:
         self._callbacks = callbacks
         self._runner = _call.Runner(native, saved.signature, client is None and saved.notes.brief)
 
+    def __getattr__(self, name: str) -> Any:
+        if name != "__signature__":  # as a property, it would pass for that of the class
+            raise AttributeError(f"'Executable' object has no attribute {name!r}")
+        return python_signature([spec.name for spec in self.signature.inputs], by_keyword=False)
+
     @property
     def signature(self) -> Signature:
         """Its flattened inputs and outputs."""
@@ -94,13 +99,25 @@ class Executable:
         return self._runner.run(_as_tuple(arguments, "arguments"), targets)
 
     def __call__(self, *arguments: Any) -> Any:
-        results = self._runner.run(arguments, None)
-        return results[0] if len(results) == 1 else tuple(results)
+        return self._runner.call(arguments)
+
+    def _summary(self) -> str:
+        saved = self._saved
+        if self._client is not None:
+            return f"Runs on the {saved.platform.upper()} through a PJRT plugin, which compiled it."
+        threads = _count(saved, self._threads)
+        where = "in your thread" if threads == 1 else f"on up to {threads} threads"
+        calls = ", and calls back into Python" * bool(self._callbacks)
+        return f"Runs as native code {where}, with no plugin{calls}."
 
     def explain(self) -> str:
-        """What runs, and why this engine does."""
+        """One sentence on how it runs; and then what runs, and why this engine does."""
         saved, client = self._saved, self._client
-        lines = [f"{saved.name}{saved.signature}", f"engine: {self.engine}, on {saved.platform}"]
+        lines = [
+            self._summary(),
+            f"{saved.name}{saved.signature}",
+            f"engine: {self.engine}, on {saved.platform}",
+        ]
         lines.append(f"why: {saved.notes.reason}")
         if client is None:
             lines += [saved.notes.details, f"threads: at most {_count(saved, self._threads)}"]
@@ -144,7 +161,15 @@ def save(entries: Sequence[Entry], path: str | os.PathLike[str]) -> None:
         foreign.update(target for target in saved.needed_targets if not _runtime.serves(target))
         if saved.platform in GPU_PLATFORMS:  # also those that this machine lacks, or that JAX has
             foreign.update(filter(handlers.needs_gpu_handler, saved.notes.all_targets))
-    if foreign:
+    plain = {target for target in foreign if target.startswith(handlers.C_FUNCTION)}
+    names = sorted(target.removeprefix(handlers.C_FUNCTION) for target in plain)
+    if nameless := [name for name in names if "#" in name]:
+        warn(
+            f"{path} calls the C function {nameless[0]}, whose name holds only in this process. "
+            "Give cx.c_function a name=, under which a loader can register it.",
+            SavingWarning,
+        )
+    if foreign := foreign - plain:
         warn(
             f"{path} needs handlers that libcyxla lacks: {', '.join(sorted(foreign))}. Before "
             "loading it, a C program must give them to cyxla_register_handler, and a Python "

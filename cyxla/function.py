@@ -1,27 +1,21 @@
 """`cx.compile`: a compiled function that Python calls as it would the original."""
 
 import dataclasses
+import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 from cyxla import _call
 from cyxla.compiler import compile_program
 from cyxla.errors import ArgumentError
 from cyxla.executable import Executable
-from cyxla.parameters import Parameters, is_leaf
+from cyxla.parameters import Parameters
 from cyxla.plugins.clients import choose_platform
 from cyxla.program.limits import explaining_recursion
 from cyxla.program.lowered import LoweredProgram
-from cyxla.program.lowering import lower_leaves, name_of
-from cyxla.signature import pattern_of
-
-
-def _flat_results(structure: Any) -> Literal["array", "tuple"] | None:
-    if is_leaf(structure):
-        return "array"
-    is_tuple = (structure.node_data() or [None])[0] is tuple
-    return "tuple" if is_tuple and all(map(is_leaf, structure.children())) else None
+from cyxla.program.lowering import lower_remembered, name_of
+from cyxla.signature import Signature, pattern_of
 
 
 class CompiledFunction(_call.Dispatcher):
@@ -37,17 +31,25 @@ class CompiledFunction(_call.Dispatcher):
         results: Any,
         function: Callable[..., Any] | None = None,
     ) -> None:
-        super().__init__(executable._runner, parameters.flat_count, _flat_results(results))
+        count, structure = parameters.usual_call()
+        super().__init__(executable._runner, count, structure, tuple(parameters.narrowed), results)
         self._executable, self._parameters, self._results = executable, parameters, results
         self._function = function  # for its derivatives in an export. A pickle leaves it out
         self._flatten = parameters.flatten
-        self._unflatten = results.unflatten
         self.__name__ = executable._saved.name
+        self.__signature__ = parameters.python_signature()
+        if inspect.isroutine(function) and function.__doc__:
+            self.__doc__ = function.__doc__
 
     @property
     def executable(self) -> Executable:
         """The executable that it runs, which takes the flattened arguments."""
         return self._executable
+
+    @property
+    def signature(self) -> Signature:
+        """Its flattened inputs and outputs."""
+        return self._executable.signature
 
     def save(self, path: str | os.PathLike[str], *, baseline: bool = True) -> None:
         """As `Executable.save`."""
@@ -75,6 +77,21 @@ class CompiledFunction(_call.Dispatcher):
         return f"<cyxla.CompiledFunction {self.__name__}{self._executable.signature}>"
 
 
+def check_options(taker: str, options: Mapping[str, Any], advice: str = "") -> None:
+    """Raises for a keyword that is not `cx.compile_program`'s. `advice` may have {} for it."""
+    known = compile_program.__kwdefaults__ or {}
+    if unknown := options.keys() - known.keys():
+        advice = advice.format(f"{{{min(unknown)!r}: ...}}") or f"It has {', '.join(known)}."
+        raise ArgumentError(f"{taker} has no option {min(unknown)!r}. {advice}")
+
+
+def platform_of(platform: str | None, options: Mapping[str, Any]) -> str:
+    """The one that is named; or else that of the client among the options, or the default."""
+    return choose_platform(
+        getattr(options.get("client"), "platform", None) if platform is None else platform
+    )
+
+
 def lower_call(
     function: Callable[..., Any],
     examples: Sequence[Any],
@@ -85,6 +102,7 @@ def lower_call(
     platform: str | None = None,
     host_callbacks: bool = False,
     name: str | None = None,
+    cache_key: str | None = None,
 ) -> tuple[LoweredProgram, Parameters, Any]:
     """Lowers an example call. Also returns its parameters and the structure of its results."""
     if not callable(function):
@@ -92,9 +110,11 @@ def lower_call(
     name = name or name_of(function)
     with explaining_recursion(name):
         parameters = Parameters(function, examples, kwargs or {}, static_argnums, static_argnames)
-        program, results = lower_leaves(
+        program, results = lower_remembered(
             lambda *leaves: parameters.call(function, leaves),
             *parameters.take_examples(),
+            cache_key,
+            [(x.name, x.structure, x.static_value) for x in parameters.all],
             name=name,
             platform=choose_platform(platform),
             host_callbacks=host_callbacks,
@@ -111,6 +131,7 @@ def compile(
     static_argnames: str | Iterable[str] = (),
     platform: str | None = None,
     host_callbacks: bool = False,
+    cache_key: str | None = None,
     **options: Any,
 ) -> CompiledFunction:
     """Compiles a function for arguments of the examples' structure, shapes and dtypes.
@@ -123,22 +144,18 @@ def compile(
         static_argnames: The names of such arguments.
         platform: As for `cx.lower`.
         host_callbacks: As for `cx.lower`.
+        cache_key: As for `cx.lower`.
         **options: Those of `cx.compile_program`.
     """
-    if unknown := options.keys() - (compile_program.__kwdefaults__ or {}).keys():
-        raise ArgumentError(
-            f"cx.compile has no option {min(unknown)!r}. A keyword argument of the function goes "
-            f"in kwargs={{{min(unknown)!r}: ...}}."
-        )
-    if platform is None and options.get("client") is not None:
-        platform = getattr(options["client"], "platform", None)
+    check_options("cx.compile", options, "A keyword argument of the function goes in kwargs={}.")
     program, parameters, results = lower_call(
         function,
         examples,
         kwargs,
         static_argnums,
         static_argnames,
-        platform=platform,
+        platform=platform_of(platform, options),
         host_callbacks=host_callbacks,
+        cache_key=cache_key,
     )
     return CompiledFunction(compile_program(program, **options)[0], parameters, results, function)

@@ -12,7 +12,10 @@ xla_abi_dep = subproject('xla-abi').get_variable('xla_abi_dep')
 rpath = get_option('system_libcyxla') ? [] : ['-Wl,-rpath,$ORIGIN/lib']
 
 cython_args = ['-X', 'freethreading_compatible=True', '-I', meson.project_source_root()]
-extensions = {'_runtime': [], '_call': [numpy_dep], '_callbacks': [xla_abi_dep]}
+extensions = {'_runtime': [], '_callbacks': [xla_abi_dep]}
+foreach name : ['_batches', '_call', '_converting', '_selecting', '_trees']
+  extensions += {name: [numpy_dep]}
+endforeach
 foreach name, dependencies : extensions
   py.extension_module(
     name,

@@ -1,5 +1,6 @@
 """Matches the arguments of a call to those that a function was compiled for."""
 
+import inspect
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,6 +11,7 @@ from typing import Any
 import jax
 
 from cyxla.errors import ArgumentError
+from cyxla.holding import call_unheld
 from cyxla.program.shapes import (
     abstract,
     argument_names,
@@ -18,6 +20,7 @@ from cyxla.program.shapes import (
     needs_x64,
     parameter_names,
 )
+from cyxla.signature import python_signature
 
 
 @dataclass(frozen=True)
@@ -114,12 +117,22 @@ class Parameters:
             self.narrowed = {k: names[k] for k, leaf in enumerate(leaves) if type(leaf) is int}
         return names, leaves
 
-    @property
-    def flat_count(self) -> int:
-        """The number of parameters if each is one array that may go by position, else -1."""
-        flat = all(p.structure is not None and is_leaf(p.structure) for p in self.all)
-        flat &= not self.narrowed  # `flatten` checks those
-        return len(self.all) if flat and self.positional_count == len(self.all) else -1
+    def usual_call(self) -> tuple[int, Any]:
+        """The number and structure of the arrays' arguments. It is -1 if one needs its keyword."""
+        dynamic = [(k, p.structure) for k, p in enumerate(self.all) if p.structure is not None]
+        by_position = all(k < self.positional_count for k, _ in dynamic)
+        structure = jax.tree_util.treedef_tuple([structure for _, structure in dynamic])
+        return len(dynamic) if by_position else -1, structure
+
+    def python_signature(self) -> inspect.Signature:
+        """For `inspect.signature`."""
+        found = python_signature([p.name for p in self.all], by_keyword=True).parameters.values()
+        return inspect.Signature(
+            [
+                x if k < self.positional_count else x.replace(kind=x.KEYWORD_ONLY)
+                for k, x in enumerate(found)
+            ]
+        )
 
     def call(self, function: Callable[..., Any], leaves: Sequence[Any]) -> Any:
         """Calls the function with these leaves, as the example call would."""
@@ -132,7 +145,7 @@ class Parameters:
                 kwargs[parameter.name] = value
             else:
                 args.append(value)
-        return function(*args, **kwargs)
+        return call_unheld(function, args, kwargs)
 
     def flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """The leaves of a call. Static arguments may be repeated, or all be left out."""
@@ -164,11 +177,6 @@ class Parameters:
         return ArgumentError(
             f"The function was compiled for the arguments ({names}), but {problem}."
         )
-
-
-def is_leaf(structure: Any) -> bool:
-    """Whether a PyTreeDef is that of one bare array."""
-    return bool(structure.num_nodes == structure.num_leaves == 1)
 
 
 def _listed(prefix: str, names: Iterable[str]) -> str:

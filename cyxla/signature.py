@@ -1,6 +1,9 @@
 """The inputs and outputs of a program, and the dtypes that they may have."""
 
+import inspect
+import keyword
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -109,3 +112,14 @@ def pattern_of(function: object) -> Pattern | None:
     """That of a sparse derivative."""
     pattern = getattr(function, "pattern", None)
     return pattern if isinstance(pattern, Pattern) else None
+
+
+def python_signature(names: Sequence[str], *, by_keyword: bool) -> inspect.Signature:
+    """For `inspect.signature`. A name that Python would refuse becomes `arg` and its position."""
+    kinds = inspect.Parameter
+    kind = kinds.POSITIONAL_OR_KEYWORD if by_keyword else kinds.POSITIONAL_ONLY
+    valid = [x if x.isidentifier() and not keyword.iskeyword(x) else "" for x in names]
+    chosen = [name or f"arg{k}" for k, name in enumerate(valid)]
+    if len(set(chosen)) < len(chosen):
+        chosen = [f"arg{k}" for k in range(len(chosen))]
+    return inspect.Signature([inspect.Parameter(name, kind) for name in chosen])

@@ -12,6 +12,7 @@ from cyxla.cli import snippets
 from cyxla.cli.output import say, table
 from cyxla.errors import CyxlaError, NotFound, Unsupported
 from cyxla.executable import Executable
+from cyxla.loading import load_all
 from cyxla.plugins.clients import choose_platform
 from cyxla.progress import stage
 from cyxla.signature import Spec
@@ -74,8 +75,34 @@ def _compile_each(
     return executables, lines
 
 
+def _time_file(options: argparse.Namespace) -> int:
+    """A saved file has no Python function to compare with, and no example arguments."""
+    random, rows = np.random.default_rng(0), [("function", "called from", "time per call")]
+    for name, entry in load_all(options.snippet).items():
+        if not isinstance(entry, Executable):
+            continue
+        arrays = [
+            np.asarray(
+                random.uniform(0.5, 1, spec.shape) * (1 + (spec.dtype.kind in "biu"))
+            ).astype(spec.dtype)
+            for spec in entry.signature.inputs
+        ]
+        python = timing.python_loop(functools.partial(entry.run, arrays))
+        with stage(f"Timing {name}"):
+            times = timing.seconds_per_call(
+                {"C": timing.native_loop(entry, arrays), "Python": python}
+            )
+        say(f"{name}{entry.signature}")
+        rows += [(name, caller, timing.duration(seconds)) for caller, seconds in times.items()]
+    say("Its real arguments are drawn from 0.5 to 1, and its integers are 1.\n")
+    table(rows, "<<>")
+    return 0
+
+
 def run(options: argparse.Namespace) -> int:
     """Fails if an engine disagrees with `jax.jit`."""
+    if str(options.snippet).endswith(".cyxla"):
+        return _time_file(options)
     options.platform = choose_platform(options.platform)
     on_tpu = options.platform == "tpu"
     snippet, program, parameters, _ = snippets.lower(

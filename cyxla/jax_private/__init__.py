@@ -3,7 +3,7 @@
 from .compiling import CpuExecutable, compile_for_cpu, cpu_topology
 from .lowering import RawLowering, deserialize, ir_context, lower, serialize, tracing_settings
 from .process import check_process
-from .scopes import tracing, without_backends, x64
+from .scopes import is_tracing, tracing, without_backends, x64
 
 __all__ = [
     "CpuExecutable",
@@ -13,6 +13,7 @@ __all__ = [
     "cpu_topology",
     "deserialize",
     "ir_context",
+    "is_tracing",
     "lower",
     "serialize",
     "tracing",

@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src import api, dtypes, xla_bridge
+from jax._src import api, core, dtypes, xla_bridge
 
 from .process import cpu_client
 
@@ -116,3 +116,8 @@ def tracing(wide: bool) -> Iterator[None]:
     """The scope in which a user's function is traced, or its callback run."""
     with x64(wide), without_backends():
         yield
+
+
+def is_tracing() -> bool:
+    """Whether this thread is inside one of JAX's transformations."""
+    return not core.trace_state_clean()

@@ -14,6 +14,9 @@ from cyxla.errors import ArgumentError, Unsupported
 from cyxla.plugins import lapack
 from cyxla.plugins.accelerators import GPU_PLATFORMS
 
+#: The target of a plain C function is this and its name, which starts with LIBM for one of libm's.
+C_FUNCTION, LIBM = "c_function.", "libm."
+
 _CPU_MODULES = ("_lapack", "_sparse", "_math")
 # In these two GPU modules only a name that ends in _ffi is typed.
 _MIXED_GPU_MODULES = ("_solver", "_prng")
@@ -38,7 +41,8 @@ class _Found(NamedTuple):
 _registered: dict[tuple[str, str], tuple[int, object]] = {}
 
 
-def _address(handler: Any) -> int:
+def address_of(handler: Any) -> int:
+    """Of a capsule, a ctypes or cffi function, or an integer; 0 for anything else."""
     if type(handler).__name__ == "PyCapsule":
         return _runtime.capsule_address(handler)
     if isinstance(handler, ctypes._CFuncPtr | ctypes.c_void_p):  # type: ignore[attr-defined]
@@ -56,7 +60,7 @@ def _stages(target: str, platform: str, handler: Any) -> dict[str, int]:
             f"The handler for {target!r} has the stages {list(given)}, but must have 'execute', "
             "and may have 'instantiate', 'prepare', 'initialize' and 'record'."
         )
-    addresses = {stage: _address(given[stage]) for stage in _runtime.STAGES if stage in given}
+    addresses = {stage: address_of(given[stage]) for stage in _runtime.STAGES if stage in given}
     for stage, address in addresses.items():
         if stage != "execute" and platform == "cpu":
             raise Unsupported(
@@ -95,14 +99,21 @@ def register(
     _registered.setdefault((platform, target), (stages["execute"], handler))
 
 
+def register_c_function(name: str, address: int = 0, owner: object = None) -> str:
+    """Returns its target. Without an address, the name is looked up among the process's symbols."""
+    handler = _runtime.register_function(name, address)
+    _registered.setdefault(("cpu", C_FUNCTION + name), (handler, owner))
+    return C_FUNCTION + name
+
+
 def _register_types(platform: str) -> None:
     """Gives libcyxla the types of state that libraries have given JAX for a GPU."""
     from cyxla.jax_private.backends import registered_types
 
     for name, registration in registered_types(platform).items():
-        info = _address(registration.get("type_info"))
+        info = address_of(registration.get("type_info"))
         deleter = (ctypes.c_size_t * 3).from_address(info)[2] if info else 0  # of XLA_FFI_TypeInfo
-        _runtime.register_type(name, platform, _address(registration["type_id"]), deleter)
+        _runtime.register_type(name, platform, address_of(registration["type_id"]), deleter)
 
 
 def _kernel_modules(platform: str) -> Iterator[tuple[str, Any]]:
@@ -143,6 +154,9 @@ def bind(targets: Iterable[str], platform: str) -> tuple[str, ...]:
     The others may be the compiler's own, such as `Sharding`; if not, compiling will name them.
     """
     targets = tuple(targets)
+    for target in targets if platform == "cpu" else ():
+        if target.startswith(C_FUNCTION):
+            register_c_function(target.removeprefix(C_FUNCTION))
     wanted = {target for target in targets if (platform, target) not in _registered}
     found, replayable = _known_to_jax(platform, wanted), set()
     if targets and platform in GPU_PLATFORMS and sys.modules.get("jax"):

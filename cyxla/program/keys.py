@@ -1,4 +1,4 @@
-"""The key under which `cx.lower(..., cache_key=)` keeps a program."""
+"""The key under which `cache_key=` keeps a program."""
 
 import io
 import pickle
@@ -23,6 +23,8 @@ class _Fingerprint(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, types.ModuleType):
             return tuple, (), value.__name__
+        if isinstance(value, jax.tree_util.PyTreeDef):
+            return tuple, (), [value.node_data(), *value.children()]
         if value is tuple or not (callable(value) and hasattr(value, "__qualname__")):
             return NotImplemented
         function = value if isinstance(value, types.FunctionType | types.MethodType) else None
@@ -42,18 +44,16 @@ def _plain(constant: Any) -> Any:
     return constant.co_code, constant.co_names, list(map(_plain, constant.co_consts))
 
 
-def _nodes(structure: Any) -> list[Any]:
-    """Each node's type and static data, which `repr` may abridge."""
-    return [structure.node_data(), *map(_nodes, structure.children())]
-
-
 def of_call(
     text: str, names: Sequence[str], leaves: Sequence[Any], structure: Any, platform: str
 ) -> str | None:
-    """A hash of the user's text and of all else that a trace depends on, if there can be one."""
+    """A hash of the user's text and of all else that a trace depends on, if there can be one.
+
+    `structure` holds the arguments' PyTreeDefs and static values.
+    """
     shapes = [(s.shape, str(s.dtype), s.weak_type) for s in map(abstract, names, leaves)]
     try:
-        _Fingerprint(pickled := io.BytesIO()).dump(_nodes(structure))
+        _Fingerprint(pickled := io.BytesIO()).dump(structure)
     except Exception as error:  # an object's own __reduce__ may raise anything
         warn(
             f"cache_key={text!r} is not used, since a static field of the arguments cannot be "

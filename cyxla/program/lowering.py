@@ -2,20 +2,23 @@
 
 import contextlib
 import dataclasses
+import pickle
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jaxlib.mlir import ir
 
 from cyxla import jax_private, progress
-from cyxla.errors import ArgumentError, FileError, LoweringError
+from cyxla.errors import ArgumentError, LoweringError, warn
 from cyxla.plugins import clients
 from cyxla.program import callbacks, keys, limits, normal_form
 from cyxla.program.lowered import LoweredProgram
 from cyxla.program.packing import program_of, source_of
 from cyxla.program.precision import warn_of_widening
 from cyxla.program.shapes import abstract, argument_names, as_traced, is_key, leaf_names, needs_x64
+from cyxla.program.tracing_errors import naming_the_users_code
 from cyxla.signature import pattern_of
 from cyxla.storage import cache, format
 
@@ -54,7 +57,8 @@ def lower_leaves(
         widened = {k: s.dtype for k, s in enumerate(shapes) if s.dtype != types[k].dtype}
         if platform == "tpu":  # which has no float64, even for this
             widened = {k: dtype for k, dtype in widened.items() if dtype.kind == "i"}
-        traced = jax.jit(main, keep_unused=True).trace(*types)
+        with naming_the_users_code(name, names):
+            traced = jax.jit(main, keep_unused=True).trace(*types)
         results, structure = jax.tree.flatten(traced.out_info)
         result_names = leaf_names("result", traced.out_info)
         for result_name, result in zip(result_names, results, strict=True):
@@ -75,6 +79,40 @@ def lower_leaves(
                 widened=widened,
             )
     return program, structure
+
+
+def lower_remembered(
+    function: Callable[..., Any],
+    names: Sequence[str],
+    examples: Sequence[Any],
+    cache_key: str | None,
+    structure: Any,
+    *,
+    needs_results: bool = True,
+    **how: Any,
+) -> tuple[LoweredProgram, Any]:
+    """As `lower_leaves`, but from and to the disk cache if there is a key. See `keys.of_call`."""
+    if not isinstance(cache_key, str | None):
+        raise ArgumentError(f"`cache_key` must be a string, but is a {type(cache_key).__name__}.")
+    key = None
+    if cache_key is not None:
+        key = keys.of_call(cache_key, names, examples, (needs_results, structure), how["platform"])
+    if key and (file := cache.get(key)):
+        with contextlib.suppress(Exception):  # a class of the results may be gone, for one
+            saved, results = format.entries(file)
+            assert isinstance(saved, format.SavedFunction) and isinstance(
+                results, format.SavedArray
+            )
+            return program_of(saved), pickle.loads(results.values.tobytes())
+    program, results = lower_leaves(function, names, examples, **how)
+    if key and not program.callbacks:
+        try:
+            pickled = np.frombuffer(pickle.dumps(results if needs_results else None), np.uint8)
+        except Exception as error:  # an object's own __reduce__ may raise anything
+            warn(f"cache_key={cache_key!r} is not used, since the results do not pickle: {error}")
+        else:
+            cache.put(key, format.encode(source_of(program), format.SavedArray("results", pickled)))
+    return program, results
 
 
 def name_of(function: object) -> str:
@@ -158,22 +196,18 @@ def _lower_function(
     leaves, structure = jax.tree.flatten(tuple(shapes))
     arguments = zip(argument_names(function, len(shapes)), shapes, strict=True)
     names = [leaf for argument in arguments for leaf in leaf_names(*argument)]
-    key = None if cache_key is None else keys.of_call(cache_key, names, leaves, structure, platform)
-    if key and (file := cache.get(key)):
-        with contextlib.suppress(FileError):
-            return program_of(format.decode(file))
-    program, _ = lower_leaves(
+    program, _ = lower_remembered(
         lambda *values: function(*jax.tree.unflatten(structure, values)),
         names,
         leaves,
+        cache_key,
+        structure,
+        needs_results=False,
         name=name_of(function),
         platform=platform,
         host_callbacks=host_callbacks,
     )
-    program = dataclasses.replace(program, pattern=pattern_of(function))
-    if key and not program.callbacks:
-        cache.put(key, format.encode(source_of(program)))
-    return program
+    return dataclasses.replace(program, pattern=pattern_of(function))
 
 
 def lower(
@@ -202,8 +236,6 @@ def lower(
             f"`shapes` must be a list with one entry for each argument, but is a "
             f"{type(shapes).__name__}. Put it in a list."
         )
-    if not isinstance(cache_key, str | None):
-        raise ArgumentError(f"`cache_key` must be a string, but is a {type(cache_key).__name__}.")
     if isinstance(function, jax.export.Exported):
         with limits.explaining_recursion(function.fun_name):
             return _lower_exported(function, shapes, platform)

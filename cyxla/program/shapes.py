@@ -43,11 +43,22 @@ def is_number(example: Any) -> bool:
     return type(example) in (bool, int, float, complex)
 
 
+def plain(example: Any) -> Any:
+    """A native NumPy array for a pandas Series, a big-endian array and their like."""
+    if isinstance(example, jax.Array | np.generic | np.ma.MaskedArray):
+        return example
+    if not hasattr(example, "__array__") or isinstance(example, type):
+        return example
+    array = np.asarray(example)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
 def abstract(name: str, example: Any) -> jax.ShapeDtypeStruct:
     """A Python number is 64 bits wide, and weakly typed as it is under `jax.jit`."""
     if is_number(example):
         dtype = np.dtype(type(example))
         return jax.ShapeDtypeStruct((), dtype, weak_type=not isinstance(example, bool))
+    example = plain(example)
     if not (hasattr(example, "shape") and hasattr(example, "dtype")):
         raise ArgumentError(
             f"Argument {name!r} must be an array, a number or a jax.ShapeDtypeStruct, but is a "
@@ -78,7 +89,7 @@ def needs_x64(examples: Sequence[Any]) -> bool:
 
     A Python number follows the arrays, as under `jax.jit`. It counts only where there are none.
     """
-    dtypes = [getattr(example, "dtype", None) for example in examples if not is_number(example)]
+    dtypes = [getattr(plain(x), "dtype", None) for x in examples if not is_number(x)]
     dtypes = dtypes or [np.dtype(type(number)) for number in examples]
     return bool(jax.enable_x64.value) or any(getattr(t, "name", None) in _WIDE for t in dtypes)
 

@@ -11,6 +11,7 @@ cdef dict CODES = {
     "arrays": capi.CYXLA_ARRAYS,
     "scalars": capi.CYXLA_SCALARS,
     "quad": capi.CYXLA_QUAD,
+    "log_density": capi.CYXLA_LOG_DENSITY,
 }
 MOST_ARGUMENTS = {
     "arrays": capi.CYXLA_ARRAYS_LIMIT,

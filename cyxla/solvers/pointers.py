@@ -18,7 +18,9 @@ from cyxla.solvers import _pointers
 
 _C_TYPES: dict[str, Any] = {
     "int": ctypes.c_int,
+    "size_t": ctypes.c_size_t,
     "double": ctypes.c_double,
+    "const double *": ctypes.POINTER(ctypes.c_double),
     "double *": ctypes.POINTER(ctypes.c_double),
 }
 # From the numbers of inputs and outputs to the C types of the result and the parameters.
@@ -27,6 +29,9 @@ _CONVENTIONS: dict[str, Callable[[int, int], list[str]]] = {
     "arrays": lambda inputs, outputs: ["int", *["const void *"] * inputs, *["void *"] * outputs],
     "scalars": lambda inputs, outputs: ["double", *["double"] * inputs],
     "quad": lambda inputs, outputs: ["double", "int", "double *"],
+    "log_density": lambda inputs, outputs: [
+        *("int", "size_t", "const double *", "double *", "double *", "void *")
+    ],
 }
 
 
@@ -154,8 +159,9 @@ def function_pointer(
         *examples: As for `cx.compile`, if the function is not compiled yet.
         convention: The C signature. "generic" is `int f(const void *const *inputs, void *const
             *outputs)`; "arrays" is `int f(const void *x, ..., void *result, ...)`; "scalars" is
-            `double f(double x, ...)`; "quad" is `double f(int count, double *x)`. An `int` result
-            is a `cyxla_status`, and a `double` is NaN after a failure.
+            `double f(double x, ...)`; "quad" is `double f(int count, double *x)`; and "log_density"
+            is what `cx.log_density` makes. An `int` result is 0 on success, and a `double` is NaN
+            after a failure.
         **options: Those of `cx.compile`.
     """
     check_choice("convention", convention, tuple(_CONVENTIONS))

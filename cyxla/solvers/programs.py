@@ -12,19 +12,21 @@ import numpy as np
 from cyxla.compiler import compile_program
 from cyxla.errors import ArgumentError
 from cyxla.executable import Executable
+from cyxla.program.limits import explaining_recursion
 from cyxla.program.lowered import LoweredProgram
-from cyxla.program.lowering import lower
+from cyxla.program.lowering import lower_leaves
 from cyxla.program.packing import program_of
-from cyxla.program.shapes import leaf_names
+from cyxla.program.shapes import argument_names, is_key, leaf_names
+from cyxla.program.tracing_errors import naming_the_users_code
 from cyxla.signature import Spec
-from cyxla.solvers.trees import FLOAT64, as_array, conform, is_number_list, split
+from cyxla.solvers.trees import as_array, conform, is_number_list, split
 from cyxla.sparse import zeros
 
 _COMPILE_OPTIONS = ("disk_cache", "engine", "generator", "host_callbacks", "target", "threads")
 
 
 def _parameter(name: str, value: Any) -> Any:
-    if jnp.issubdtype(getattr(value, "dtype", FLOAT64), jax.dtypes.prng_key):
+    if isinstance(value, jax.Array) and is_key(value.dtype):
         raise ArgumentError(f"{name} holds a PRNG key. Pass jax.random.key_data(key) instead.")
     array = as_array(f"A leaf of {name}", value)
     if jnp.issubdtype(array.dtype, jnp.floating):
@@ -55,6 +57,11 @@ class Params:
         named = zip(leaf_names(name, tree), arrays, strict=True)
         specs = tuple(Spec(name, array.shape, array.dtype) for name, array in named)
         return cls(structure, specs, tuple(array.tobytes() for array in arrays), name)
+
+    @property
+    def names(self) -> list[str]:
+        """Of the leaves."""
+        return [spec.name for spec in self.leaves]
 
     def examples(self) -> list[Any]:
         """The first values of the leaves."""
@@ -124,22 +131,41 @@ def gradient_of(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
     return gradient
 
 
+def traced_once(function: Callable[..., Any], leaves: Sequence[str]) -> Callable[..., Any]:
+    """`jax.jit` of a wrapper that ends in `*leaves`, whose errors speak of the user's code."""
+    jitted = jax.jit(function)
+
+    def call(*arguments: Any) -> Any:
+        with naming_the_users_code(function.__name__, leaves):
+            return jitted(*arguments)
+
+    return call
+
+
 def structure_of(pattern: Any) -> bytes:
     """A sparse matrix's rows and then its columns, as C ints."""
     return np.concatenate([pattern.rows, pattern.cols]).astype(np.intc).tobytes()
 
 
 def build(
-    name: str, function: Callable[..., Any], examples: list[Any], options: Mapping[str, Any]
+    name: str,
+    function: Callable[..., Any],
+    examples: list[Any],
+    options: Mapping[str, Any],
+    params: Params | None = None,
 ) -> Executable:
-    """Compiles a function of flat arguments for this process's CPU."""
-
-    def main(*arguments: Any) -> Any:
-        return function(*arguments)
-
-    main.__name__ = name
-    allowed = options.get("host_callbacks", False)
-    return _compile(lower(main, examples, platform="cpu", host_callbacks=allowed), options)
+    """Compiles a function of flat arguments for this process's CPU. `params` names the last."""
+    last = params.names if params else []
+    with explaining_recursion(name):
+        program, _ = lower_leaves(
+            function,
+            argument_names(function, len(examples) - len(last)) + last,
+            examples,
+            name=name,
+            platform="cpu",
+            host_callbacks=options.get("host_callbacks", False),
+        )
+    return _compile(program, options)
 
 
 def with_structural_zeros(executable: Executable, options: Mapping[str, Any]) -> Executable:

@@ -13,7 +13,7 @@ from cyxla import jax_private
 from cyxla.arguments import refuse_masked
 from cyxla.errors import ArgumentError, PrecisionWarning, warn
 from cyxla.function import CompiledFunction, compile
-from cyxla.program.shapes import abstract, needs_x64
+from cyxla.program.shapes import abstract, needs_x64, plain
 from cyxla.signature import Pattern
 from cyxla.sparse import modes
 from cyxla.sparse.coloring import Compression, Indices
@@ -163,7 +163,7 @@ class SparseDerivative:
         refuse_masked(f"Argument {name!r}", leaf)
         if isinstance(leaf, list | tuple | np.ma.MaskedArray):
             leaf = np.asarray(leaf)
-        given = abstract(name, leaf)
+        given = abstract(name, leaf := plain(leaf))
         is_float = jnp.issubdtype(wanted.dtype, jnp.floating)
         if given.shape != wanted.shape or (is_float and given.dtype.kind == "c"):
             raise ArgumentError(

@@ -29,6 +29,7 @@ sources = files(
   'src/executable.c',
   'src/ffi/api.c',
   'src/ffi/call.c',
+  'src/ffi/plain.c',
   'src/ffi/registry.c',
   'src/file.c',
   'src/lapack/job.c',

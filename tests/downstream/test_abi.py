@@ -19,7 +19,8 @@ EXPORTS = """abi_version call client_describe client_open client_release compile
 context_destroy context_input context_output cpu_has cpu_model dtype_name dtype_size
 executable_engine executable_release executable_retain executable_serialize execute input
 input_count lapack_open lapack_path last_error library_path load load_memory output output_count
-pointer_address pointer_create pointer_destroy pointer_error register_handler register_type serves
+pointer_address pointer_create pointer_destroy pointer_error register_function
+register_handler register_type serves
 version executable_pattern file_array file_close file_count file_entry file_load file_open
 file_open_memory"""
 OFFSETS = {

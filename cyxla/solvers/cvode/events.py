@@ -40,18 +40,18 @@ def compile_events(
     options: Mapping[str, Any],
 ) -> Events | None:
     """`functions` is a function, or a pytree of them."""
-    if not (leaves := jax.tree.leaves(functions, is_leaf=callable)):
+    if not (given := jax.tree.leaves(functions, is_leaf=callable)):
         if terminal is not None or direction is not None:
             raise ArgumentError("terminal and direction describe events. Pass events=... too.")
         return None
-    for function in leaves:
+    for function in given:
         programs.check_function("events", function)
 
-    @jax.jit
-    def levels(t: jax.Array, y: jax.Array, *rest: Any) -> Any:
-        arguments = t, state.unflatten(y), *params.arguments(rest)
+    def events(t: jax.Array, y: jax.Array, *leaves: Any) -> Any:
+        arguments = t, state.unflatten(y), *params.arguments(leaves)
         return jax.tree.map(lambda function: function(*arguments), functions, is_leaf=callable)
 
+    levels = programs.traced_once(events, params.names)
     examples = [np.float64(0), np.zeros(state.size), *params.examples()]
     if not (layout := Layout.of_results("events", jax.eval_shape(levels, *examples))).size:
         raise ArgumentError("events returns no number. Return what crosses zero, or leave it out.")

@@ -72,5 +72,7 @@ class Ordering:
         keys = ranks[self._columns] * self.size + ranks[self._rows]
         keys, slots = np.unique(keys, return_inverse=True)
         starts = np.searchsorted(keys, np.arange(self.size + 1) * self.size)
-        tables = starts, keys % self.size, slots, self._row_order[order], order
-        return SparseLayout(is_iterative, len(keys), *map(_table, tables))
+        columns = _table(starts), _table(keys % self.size), _table(slots)
+        return SparseLayout(
+            is_iterative, len(keys), *columns, _table(self._row_order[order]), _table(order)
+        )

@@ -89,7 +89,7 @@ class System(ABC):
         options: Mapping[str, Any],
     ) -> None:
         """`flat` takes t, one vector that starts with the state, and the parameters' leaves."""
-        self._rhs = programs.build(self._function, flat, examples, options)
+        self._rhs = programs.build(self._function, flat, examples, options, self._params)
         program = program_of(self._rhs._saved)
         self._switches = find_switches(program) if detect or self._sensitivities else Switches()
         if not (varied := self._sensitivities):

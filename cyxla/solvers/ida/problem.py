@@ -8,6 +8,7 @@ import numpy as np
 
 from cyxla import jax_private
 from cyxla.errors import ArgumentError
+from cyxla.program.lowering import name_of
 from cyxla.ravel import ravel_traced
 from cyxla.solvers import programs
 from cyxla.solvers._ida import INCONSISTENT, IdaRun
@@ -66,10 +67,12 @@ class Problem(System):
         super().__init__(y0, params, sensitivities, library)
         layout, known, options = self._layout, self._params, compile_options
 
-        @jax.jit
-        def residuals(t: jax.Array, both: jax.Array, *leaves: Any) -> Any:
-            y, rate = map(layout.unflatten, both.reshape(2, -1))
+        def wrapper(t: jax.Array, y_and_rate: jax.Array, *leaves: Any) -> Any:
+            y, rate = map(layout.unflatten, y_and_rate.reshape(2, -1))
             return residual(t, y, rate, *known.arguments(leaves))
+
+        wrapper.__name__ = name_of(residual)
+        residuals = programs.traced_once(wrapper, known.names)
 
         def flat(*arguments: Any) -> jax.Array:
             return ravel_traced(residuals(*arguments), np.float64)

@@ -56,7 +56,7 @@ class VectorFunctions:
             return self.call(lambda *own: function(*own, *args), x, leaves)
 
         flat.__name__ = flat.__qualname__ = name_of(function)
-        return jax.jit(flat)
+        return programs.traced_once(flat, self._params.names)
 
     def call(self, function: Callable[..., Any], x: Any, leaves: Sequence[Any], *more: Any) -> Any:
         """The result of a user's function, which takes `more` between x and the parameters."""

@@ -71,6 +71,7 @@ class _Stage:
 
     def __init__(self, cost: Any, rows: Any, examples: list[Any], caching: Any) -> None:
         self.cost, self.rows = jax.jit(cost), jax.jit(rows)
+        jax.eval_shape(self.cost, *examples)  # so that its errors are raised as they are
         count = jax.eval_shape(self.rows, *examples).size
         weighted = [examples[0], np.float64(1), np.ones(count), *examples[1:]]
         self.jacobian = sparse_jacobian(self.rows, *examples, **caching) if count else None
@@ -116,18 +117,20 @@ class Horizon:
         controls = [self._control.unflatten(u)] if u.size else []
         return function(self._state.unflatten(x), *controls, *self._arguments(leaves))
 
-    def _path(self, z: jax.Array, *leaves: Any) -> Any:
-        return self._call(self._functions.constraints, z, leaves)
+    def _path(self, x_and_u: jax.Array, *leaves: Any) -> Any:
+        return self._call(self._functions.constraints, x_and_u, leaves)
 
     def _end(self, x: jax.Array, *leaves: Any) -> Any:
         return self._call(self._functions.final_constraints, x, leaves)
 
-    def _cost(self, z: jax.Array, *leaves: Any) -> jax.Array:
-        return programs.scalar("cost", self._call(self._functions.cost, z, leaves))
+    def _cost(self, x_and_u: jax.Array, *leaves: Any) -> jax.Array:
+        return programs.scalar("cost", self._call(self._functions.cost, x_and_u, leaves))
 
-    def _rows(self, z: jax.Array, *leaves: Any) -> jax.Array:
-        following = self._state.flatten_traced("step", self._call(self._functions.step, z, leaves))
-        return ravel_traced([following, self._path(z, *leaves)], np.float64)
+    def _rows(self, x_and_u: jax.Array, *leaves: Any) -> jax.Array:
+        following = self._state.flatten_traced(
+            "step", self._call(self._functions.step, x_and_u, leaves)
+        )
+        return ravel_traced([following, self._path(x_and_u, *leaves)], np.float64)
 
     def _final_cost(self, x: jax.Array, *leaves: Any) -> jax.Array:
         cost = self._call(self._functions.final_cost or (lambda *_: 0.0), x, leaves)

@@ -4,7 +4,6 @@ import os
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +14,11 @@ from cyxla import jax_private, progress
 from cyxla.errors import ArgumentError
 from cyxla.executable import Executable
 from cyxla.options import check_choice
+from cyxla.program.tracing_errors import naming_the_users_code
 from cyxla.ravel import ravel
 from cyxla.solvers import programs
 from cyxla.solvers.ipopt.bounds import expand
+from cyxla.solvers.ipopt.model import CompiledModel
 from cyxla.solvers.ipopt.options import check_options
 from cyxla.solvers.ipopt.result import NOT_UPHELD
 from cyxla.solvers.ipopt.runs import Evaluations, Point, Task
@@ -77,6 +78,8 @@ class Problem:
         **compile_options: `engine`, `generator`, `target`, `disk_cache` and `host_callbacks`.
     """
 
+    _model: CompiledModel
+
     def __init__(
         self,
         step: Callable[..., Any],
@@ -106,22 +109,27 @@ class Problem:
                 programs.check_function(name, function)
         programs.check_options(compile_options, "The solver's options go in options={...}. ")
         check_choice("solver", solver, tuple(BACKENDS))
-        if isinstance(horizon, bool) or not isinstance(horizon, Integral) or horizon < 1:
+        if isinstance(horizon, bool) or not isinstance(horizon, int | np.integer) or horizon < 1:
             raise ArgumentError(f"horizon={horizon!r} is no number of stages. Pass one, from 1.")
-        self._backend = BACKENDS[solver](library, options := check_options(options))
+        options = check_options(options)
+        self._backend = BACKENDS[solver](library, options)
         self._tolerance = max(_FEASIBLE, 100 * float(options.get("tol", 0)))
         self._thread = threading.local()  # which holds the last plan
         self._state = Layout.of_variables("state", state)
         self._control = Layout.of_variables("control", control)
         self._params = programs.Params.of(params), programs.Params.of(stage_params, "stage_params")
-        check_stage_params(self._params[1], horizon := int(horizon))
+        check_stage_params(self._params[1], horizon)
         bounds = [
             expand("state_bounds", state_bounds, self._state),
             expand("control_bounds", control_bounds, self._control),
         ]
         self._example = self._state.flatten(state)
         self._first_control = np.clip(self._control.flatten(control), *bounds[1])
-        with progress.stage("setting up for optimal control"), jax_private.tracing(True):
+        with (
+            progress.stage("setting up for optimal control"),
+            jax_private.tracing(True),
+            naming_the_users_code("of a stage", [x for each in self._params for x in each.names]),
+        ):
             whole = Horizon(
                 functions, self._state, self._control, horizon, self._params, compile_options
             )
@@ -207,9 +215,9 @@ class Problem:
         return last if (start != before).any() and abs(start - expected).max() <= reach else None
 
     def _guess(self, start: Vector, states: Any = None, controls: Any = None) -> Vector:
-        of_states, of_controls = self._variables.parts
+        parts = self._variables.parts
         return np.append(
-            _rows(*of_states, states, start), _rows(*of_controls, controls, self._first_control)
+            _rows(parts[0], states, start), _rows(parts[1], controls, self._first_control)
         )
 
     def _run(
@@ -284,7 +292,8 @@ def _repeated(stack: Stacked, bounds: list[tuple[Vector, Vector]]) -> list[Vecto
     return [ravel(map(np.tile, side, counts)) for side in zip(*bounds, strict=True)]
 
 
-def _rows(layout: Layout, stages: range, given: Any, default: Vector) -> Vector:
+def _rows(part: tuple[Layout, range], given: Any, default: Vector) -> Vector:
+    layout, stages = part
     if given is None:
         return np.tile(default, len(stages))
     name, rows = f"{layout.name}s", []

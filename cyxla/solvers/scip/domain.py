@@ -184,7 +184,8 @@ class GraphDomain(Graph):
             if index != old and not made.keys().isdisjoint(operands):
                 if any(x in self._partial and x not in made for x in operands):
                     return self.refuse(_PARTIAL)
-                made[index] = self.make(kind, detail, *(made.get(x, x) for x in operands))
+                changed = (made[x] if x in made else x for x in operands)  # noqa: SIM401
+                made[index] = self.make(kind, detail, *changed)
         is_apart = root not in made and root in self._partial
         return self.refuse(_PARTIAL) if is_apart else made.get(root, root)
 

@@ -59,7 +59,7 @@ class Emitter:
         self._named = self._choose_variables(uses)
 
     def _choose_variables(self, uses: dict[int, int]) -> set[int]:
-        sizes, depths, named = {}, {}, set()
+        sizes, depths, named = dict[int, int](), dict[int, int](), set()
         for index in self._order:
             kind, detail, *operands = self._graph.nodes[index]
             number = self._graph.known(index) if kind == "number" else detail

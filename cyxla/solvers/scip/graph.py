@@ -77,7 +77,7 @@ class Graph:
 
     def constant(self, value: np.generic) -> int:
         """The node of a literal."""
-        number = float(value)  # type: ignore[arg-type]
+        number = float(value)
         index = self._node("number", (value.dtype, value.tobytes()), is_whole=number.is_integer())
         self._numbers[index] = value
         return index
@@ -200,7 +200,7 @@ class Graph:
         return float(values[root])
 
 
-_SIMPLIFIERS: dict[str, Any] = {
+_SIMPLIFIERS: dict[str, Callable[..., int]] = {
     "add": Graph._add,
     "scale": Graph._scale,
     "multiply": Graph._multiply,

@@ -17,6 +17,7 @@ from cyxla.ir.numbers import compute
 from cyxla.ir.operations import ELEMENTWISE, OPAQUE, compact
 from cyxla.program.places import place_among
 from cyxla.program.shapes import leaf_names
+from cyxla.program.tracing_errors import naming_the_users_code
 from cyxla.solvers.scip.domain import GraphDomain
 
 _BUDGET = 20_000_000  # of the evaluator's element operations
@@ -94,16 +95,18 @@ class Traced:
     """A function of one vector of variables and one of constants, for any number of uses."""
 
     def __init__(self, name: str, function: Callable[..., Any], sizes: Sequence[int]) -> None:
-        def main(*vectors: jax.Array) -> Any:  # a new function, so that JAX traces it again
-            return function(*vectors)
+        def main(*leaves: jax.Array) -> Any:  # a new function, so that JAX traces it again
+            return function(*leaves)
 
         jax_private.check_process()
         main.__name__ = self._name = name
         with jax_private.tracing(True):
             shapes = (jax.ShapeDtypeStruct((size,), np.float64) for size in sizes)
-            traced = jax.jit(main, keep_unused=True).trace(*shapes)
+            with naming_the_users_code(name, ["of variables", "of constants"]):
+                traced = jax.jit(main, keep_unused=True).trace(*shapes)
             raw = jax_private.lower(traced, "cpu")
-        leaves, self.structure = jax.tree.flatten(traced.out_info)
+        leaves = jax.tree.leaves(traced.out_info)
+        self.structure: Any = jax.tree.structure(traced.out_info)
         if raw.callbacks or not leaves:
             fault = "calls back into Python" if raw.callbacks else "returns nothing"
             raise ArgumentError(f"{name} {fault}, so it cannot be translated for SCIP.")

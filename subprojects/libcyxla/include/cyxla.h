@@ -224,7 +224,11 @@ enum {
   CYXLA_GENERIC = 0, /* int f(const void *const *inputs, void *const *outputs) */
   CYXLA_ARRAYS = 1,  /* int f(const void *x, ..., void *result, ...) */
   CYXLA_SCALARS = 2, /* double f(double x, ...) */
-  CYXLA_QUAD = 3     /* double f(int count, double *x), as SciPy integrates */
+  CYXLA_QUAD = 3,    /* double f(int count, double *x), as SciPy integrates */
+  /* int f(size_t n, const double *x, double *gradient, double *logp, void *unused), as samplers
+   * take it, for a program from a float64 vector to a number and a vector. A failure is negative.
+   */
+  CYXLA_LOG_DENSITY = 4
 };
 
 /* The most arrays or numbers that a convention passes. */
@@ -325,6 +329,13 @@ enum {
  * nothing; another handler under a taken name is an error. Any thread. */
 CYXLA_API cyxla_status cyxla_register_handler(const char *target, const char *platform,
                                               void (*handler)(void), unsigned flags);
+
+/* Makes a plain C function serve the programs that call it under this name through cx.c_function.
+ * It must have the signature that was declared there, and stay valid for good. With NULL, the name
+ * is looked up among the process's symbols, as it is at loading. Unless `handler` is NULL, it gets
+ * an XLA FFI handler that calls the function. Any thread. */
+CYXLA_API cyxla_status cyxla_register_function(const char *name, cyxla_address function,
+                                               cyxla_address *handler);
 
 /* Declares the type of a GPU handler's state to `platform`'s plugin, before the next handler. The
  * plugin then numbers it in *id (an XLA_FFI_TypeId) unless that is nonzero, and frees each state

@@ -95,6 +95,15 @@ static double enter_quad_of_one(int count, const double *values, void *c, void *
   return run_scalars_in_slot(self, self->slots, values, 1);
 }
 
+static int enter_log_density(size_t count, const double *x, double *gradient, double *logp,
+                             UNUSED(data), cyxla_pointer *self) {
+  size_t wanted = self->executable->signature.specs[0].bytes / sizeof(double);
+  if (count == wanted) return -run_arrays(self, (const void *[]){x}, (void *[]){logp, gradient});
+  cx_say("The density was compiled for %zu numbers, but was called with %zu.", wanted, count);
+  record_failure(self);
+  return -CYXLA_INVALID_ARGUMENT;
+}
+
 static const struct {
   cx_function entry;
   size_t limit;
@@ -104,6 +113,7 @@ static const struct {
     [CYXLA_ARRAYS] = {(cx_function)enter_arrays, CYXLA_ARRAYS_LIMIT, false},
     [CYXLA_SCALARS] = {(cx_function)enter_scalars, CYXLA_SCALARS_LIMIT, true},
     [CYXLA_QUAD] = {(cx_function)enter_quad, CYXLA_QUAD_LIMIT, true},
+    [CYXLA_LOG_DENSITY] = {(cx_function)enter_log_density, SIZE_MAX, false},
 };
 
 static bool is_of_numbers(const cx_signature *signature) {
@@ -114,10 +124,22 @@ static bool is_of_numbers(const cx_signature *signature) {
   return signature->output_count == 1;
 }
 
+static bool is_log_density(const cx_signature *signature) {
+  const cyxla_spec *specs = signature->specs;
+  if (signature->input_count != 1 || signature->output_count != 2) return false;
+  for (size_t index = 0; index < 3; index++)
+    if (specs[index].dtype != CYXLA_FLOAT64) return false;
+  return specs[1].bytes == sizeof(double) && specs[2].bytes == specs[0].bytes;
+}
+
 static cyxla_status check_fit(const cx_signature *signature, cyxla_convention convention) {
   if ((size_t)convention >= CX_COUNT(conventions))
     return cx_fail(CYXLA_INVALID_ARGUMENT, "The convention %d is unknown. See cyxla.h.",
                    convention);
+  if (convention == CYXLA_LOG_DENSITY && !is_log_density(signature))
+    return cx_fail(CYXLA_INVALID_ARGUMENT,
+                   "A log density must take one float64 array, and return a number and then its "
+                   "gradient, as jax.value_and_grad does.");
   bool of_numbers = conventions[convention].of_numbers;
   if (of_numbers && !is_of_numbers(signature))
     return cx_fail(CYXLA_INVALID_ARGUMENT,

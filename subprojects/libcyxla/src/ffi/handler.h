@@ -21,6 +21,7 @@ typedef struct cx_handler {
   bool uses_blas;
   const struct cx_handler *next;
   int64_t *type_id;
+  cx_function plain; /* the C function that it calls, if it was made for one */
 } cx_handler;
 
 static inline xla_ffi_error *cx_handler_call(const cx_handler *handler, xla_ffi_CallFrame *frame) {

@@ -1,5 +1,8 @@
 #include "ffi/registry.h"
 
+#include <stdio.h>
+
+#include "ffi/plain.h"
 #include "lapack/targets.h"
 
 static const cx_handler *_Atomic handlers;
@@ -21,9 +24,18 @@ cx_function cx_handler_stage(const cx_handler *handler, unsigned stage) {
   return found ? found->function : NULL;
 }
 
+enum { TARGET_SIZE = 512 };
+
+static cyxla_status add_plain(const char *target, cx_function function, const cx_handler **out);
+
 cyxla_status cx_handler_find(cx_reader target, const char *platform, const cx_handler **out) {
   if ((*out = find_registered(target, platform, 0))) return CYXLA_OK;
   if (!strcmp(platform, "cpu") && (*out = cx_lapack_target(target))) return cx_lapack_prepare(*out);
+  char text[TARGET_SIZE];
+  snprintf(text, sizeof text, "%.*s", (int)(target.size < TARGET_SIZE ? target.size : 0),
+           (const char *)target.data);
+  if (!strcmp(platform, "cpu") && !strncmp(text, CX_PLAIN_PREFIX, strlen(CX_PLAIN_PREFIX)))
+    return add_plain(text, NULL, out);
   return cx_fail(
       CYXLA_NOT_FOUND,
       "The program needs the custom call '%.*s', which has no handler for %s. Register "
@@ -62,6 +74,43 @@ static cyxla_status add(cx_handler wanted) {
   return CYXLA_OK;
 }
 
+/* With NULL, it takes the function that is registered, or else looks it up. */
+static cyxla_status add_plain(const char *target, cx_function function, const cx_handler **out) {
+  const char *name = target + strlen(CX_PLAIN_PREFIX);
+  cx_reader text = {(const uint8_t *)target, strlen(target), false};
+  if (!function && (*out = find_registered(text, "cpu", 0))) return CYXLA_OK;
+  if (!function && !(function = cx_plain_look_up(name)))
+    return cx_fail(CYXLA_NOT_FOUND,
+                   "The program needs the C function '%s'. Before loading, give it under that name "
+                   "to cyxla_register_function in C, or to cx.c_function in Python.",
+                   name);
+  cx_mapping code = {0};
+  cyxla_status status = cx_plain_handler(function, &code);
+  cx_handler wanted = {target, "cpu", .flags = CYXLA_HANDLER_CALLERS_STACK, .plain = function};
+  memcpy(&wanted.function, &code.start, sizeof wanted.function);
+  cx_lock();
+  bool is_new = !find_registered(text, "cpu", 0);
+  if (status == CYXLA_OK && is_new) status = add(wanted);
+  cx_unlock();
+  if (status != CYXLA_OK || !is_new) cx_unmap(code);
+  CX_TRY(status);
+  if ((*out = find_registered(text, "cpu", 0))->plain == function) return CYXLA_OK;
+  return cx_fail(CYXLA_INVALID_ARGUMENT, "'%s' is already another C function. Choose another name.",
+                 name);
+}
+
+cyxla_status cyxla_register_function(const char *name, cyxla_address function,
+                                     cyxla_address *handler) {
+  CX_REQUIRE(name);
+  char target[TARGET_SIZE];
+  if (snprintf(target, sizeof target, CX_PLAIN_PREFIX "%s", name) >= TARGET_SIZE)
+    return cx_fail(CYXLA_INVALID_ARGUMENT, "The name of a C function is too long.");
+  const cx_handler *found;
+  CX_TRY(add_plain(target, function, &found));
+  if (handler) *handler = found->function;
+  return CYXLA_OK;
+}
+
 cyxla_status cyxla_register_handler(const char *target, const char *platform, void (*handler)(void),
                                     unsigned flags) {
   CX_REQUIRE(target);
@@ -90,7 +139,8 @@ cyxla_status cyxla_register_handler(const char *target, const char *platform, vo
   bool uses_blas = !strncmp(target, "lapack_", strlen("lapack_"));
   const cx_handler *before = handlers;
   cx_lock();
-  cyxla_status status = add((cx_handler){target, platform, handler, flags, uses_blas, NULL, NULL});
+  cyxla_status status =
+      add((cx_handler){target, platform, handler, flags, uses_blas, NULL, NULL, NULL});
   cx_unlock();
   if (uses_blas && handlers != before) cx_blas_guard_forks();
   return status;

@@ -108,6 +108,7 @@ __attribute__((constructor)) static void list_targets(void) {
                                    0,
                                    true,
                                    index + 1 < CX_COUNT(targets) ? &target[1].handler : NULL,
+                                   NULL,
                                    NULL};
   }
 }
