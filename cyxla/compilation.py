@@ -15,6 +15,7 @@ from cyxla.errors import CyxlaError, NotFound, PerformanceWarning, PluginError, 
 from cyxla.executable import Executable, instantiate
 from cyxla.plugins import clients, handlers
 from cyxla.plugins.clients import Client
+from cyxla.program import inspection
 from cyxla.program.lowered import LoweredProgram, first_use
 from cyxla.program.packing import source_of
 from cyxla.storage import cache, format
@@ -90,6 +91,8 @@ class Compilation:
             structural_zeros=options.structural_zeros,
         )
         generated = generate(target=options.target or None)
+        if seen := inspection.CURRENT.get():
+            seen.generated = generated
         if generated.lack:
             self._warn(generated.lack, "XLA's kernels", 'generator="kernels"')
         why = "it was asked for" if forced else "it can run every step"

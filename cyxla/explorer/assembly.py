@@ -1,11 +1,14 @@
 """A plan's machine code as text, with names for what it calls, loads and jumps to."""
 
 import base64
+import bisect
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import capstone  # type: ignore[import-untyped]
+
+from cyxla.explorer.protocol import Origin
 
 _ARCHITECTURES = {
     "x86_64": (capstone.CS_ARCH_X86, capstone.CS_MODE_64),
@@ -71,7 +74,8 @@ class _Listing:
             return _LAST_NUMBER.sub(lambda _: self._fix_up(at + 2), operands)
         return f"{operands}  ; {self._fix_up(at)}" if at in self._fix_ups else operands
 
-    def lines(self) -> Iterator[str]:
+    def lines(self) -> Iterator[str | tuple[str, int]]:
+        """An instruction comes with its offset."""
         size = sum(end - start for start, end in self._ranges)
         yield f"; {len(self._instructions):,} instructions in {size:,} bytes"
         if any(instruction[2] == ".byte" for instruction in self._instructions):
@@ -81,15 +85,17 @@ class _Listing:
                 yield from ("", f"{self._symbols[at]}:")
             elif at in self._labels:
                 yield f"{self._labels[at]}:"
-            yield f"  {instruction[2]:<11} {self._operands(instruction)}".rstrip()
+            yield f"  {instruction[2]:<11} {self._operands(instruction)}".rstrip(), at
         if self._constants:
             yield from ("", f"; The first {_SHOWN_BYTES} bytes of each constant, low byte last")
         for at, name in self._constants.items():
             yield f"{name}: 0x{self._image[at : at + _SHOWN_BYTES][::-1].hex()}"
 
 
-def disassemble(code: Mapping[str, Any]) -> list[str]:
-    """Takes the fields of a `plan.Code`, with the image in base64."""
+def disassemble(code: Mapping[str, Any]) -> tuple[list[str], list[Origin]]:
+    """Takes the fields of a `plan.Code`, with the image in base64, and `origins` by offset."""
     if not code["text_ranges"]:
-        return ["; This plan has no code of its own: its steps only copy, or call libraries."]
-    return list(_Listing(code).lines())
+        return ["; This plan has no code of its own: its steps only copy, or call libraries."], []
+    offsets, origins = zip((-1, ()), *code["origins"], strict=True)
+    rows = [(x, -1) if isinstance(x, str) else x for x in _Listing(code).lines()]
+    return [text for text, _ in rows], [origins[bisect.bisect(offsets, at) - 1] for _, at in rows]

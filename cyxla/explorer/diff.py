@@ -17,6 +17,7 @@ _NAMES = {
     "mlir": re.compile(r"%\w+|#loc\d*"),
     "hlo": re.compile(r"%[\w.-]+|(?<![\w.-])[\w.-]+(?=: \(*[a-z]+\d*\[)"),
     "llvm": re.compile(r"%[\w.-]+|[!#]\d+|^[\w.-]+(?=:)"),
+    "ir": re.compile(r"%\d+"),
     "assembly": re.compile(r"\.[LC]\d+"),
 }
 _DEFINITION = (":", " = ", " (")  # what follows a name where it is given a meaning

@@ -173,6 +173,6 @@ class Worker:
         if job.stage == "assembly" and result.state == "ok":
             from cyxla.explorer.assembly import disassemble
 
-            result.lines = await asyncio.to_thread(disassemble, result.facts)
+            result.lines, result.origins = await asyncio.to_thread(disassemble, result.facts)
             result.facts = {}
         return result

@@ -35,6 +35,7 @@ STAGES = {
     "passes": Stage("Passes", "stablehlo", "hlo"),
     "llvm_ir": Stage("LLVM IR", "stablehlo", "llvm"),
     "plan": Stage("Plan", "stablehlo", "prose", uses_cyxla=True),
+    "ir": Stage("IR", "plan", "ir", uses_cyxla=True),
     "assembly": Stage("Assembly", "plan", "assembly", uses_cyxla=True),
     "sparsity": Stage("Sparsity", "trace", uses_cyxla=True),
     "timing": Stage("Timing", "plan", uses_cyxla=True),

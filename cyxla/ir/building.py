@@ -23,6 +23,7 @@ class Block:
 
     def __init__(self) -> None:
         self.operations: list[Operation] = []
+        self.origin = 0  #: of what is added
 
     @contextlib.contextmanager
     def nested(self) -> Iterator[list[Operation]]:
@@ -41,7 +42,7 @@ class Block:
         **attributes: Any,
     ) -> list["Array"]:
         """Appends an operation whose results have the shapes and types of `like`."""
-        results = tuple(Value(x.shape, x.dtype) for x in like)
+        results = tuple(Value(x.shape, x.dtype, None, self.origin) for x in like)
         values = tuple(x.value for x in operands)
         self.operations.append(Operation(name, values, results, attributes, tuple(regions)))
         return [Array(self, result) for result in results]
@@ -278,6 +279,7 @@ def rewrite(main: Region, names: Container[str], rule: Rule) -> Region:
                     op = replace(op, operands=operands, regions=tuple(map(visit, op.regions)))
                 found = None
                 if op.name in names:
+                    block.origin = op.origin
                     found = rule(block, op, [Array(block, x) for x in op.operands])
                 if found is None:
                     operations.append(op)
@@ -374,6 +376,7 @@ class Retyping:
 
     def _operations(self, region: Region) -> None:
         for op in region.operations:
+            self.block.origin = op.origin
             if op.name == "custom_call":
                 operands, like = self._encode(op.operands), self._stored(op.results)
                 self._decode(op.results, self.block.add(op.name, operands, like, **op.attributes))

@@ -60,6 +60,7 @@ class Value:
     shape: Shape
     dtype: DType
     constant: NDArray[Any] | None = None
+    origin: int = 0  #: see `inspection`
 
     @property
     def size(self) -> int:
@@ -80,6 +81,11 @@ class Operation:
     def axes(self, name: str) -> tuple[int, ...]:
         """A list attribute; StableHLO leaves out empty ones."""
         return tuple(self.attributes.get(name, ()))
+
+    @property
+    def origin(self) -> int:
+        """That of its results."""
+        return self.results[0].origin if self.results else 0
 
     @property
     def has_effect(self) -> bool:

@@ -7,6 +7,11 @@ from collections.abc import Iterable, Iterator
 from cyxla.ir.operations import Region, Value, compact
 
 
+def origin_text(origin: int) -> str:
+    """The end of a line, during an inspection."""
+    return f" from {origin}" if origin else ""
+
+
 def print_region(main: Region) -> str:
     """One line for each operation, with the type of each value where it is defined."""
     numbers = defaultdict[Value, int](itertools.count().__next__)
@@ -25,7 +30,8 @@ def print_region(main: Region) -> str:
         for op in region.operations:
             attributes = "".join(f" {key}={value}" for key, value in op.attributes.items())
             operands = ", ".join(map(name, op.operands))
-            yield f"  {typed(op.results)} = {op.name} {operands}{attributes}"
+            made = f"{op.name} {operands}{attributes}{origin_text(op.origin)}"
+            yield f"  {typed(op.results)} = {made}"
             yield from (f"    {line}" for inner in op.regions for line in lines(inner))
         yield f"  return {', '.join(map(name, region.results))}"
 

@@ -26,6 +26,7 @@ from cyxla.ir.operations import (
     unsigned,
 )
 from cyxla.ir.rewrites import Rewriter
+from cyxla.program import inspection
 from cyxla.program.composites import symbols_for
 from cyxla.program.module import callee_of
 
@@ -86,7 +87,7 @@ class _Reader:
         has_lapack: bool,
         located: bool,
     ) -> None:
-        self._located = located
+        self._located, self._inspection = located, inspection.CURRENT.get()
         self._calls: list[Any] = []
         self._native, self._has_lapack = native, has_lapack
         self._limit = limit
@@ -175,6 +176,9 @@ class _Reader:
             del self._shared[block]
         return self._block(block, operands, {}, out)
 
+    def _locations(self, op: Any) -> list[Any]:
+        return [x.location for x in (op, *reversed(self._calls))]
+
     def _operation(
         self, op: Any, operands: tuple[Value, ...], values: dict[Any, Value], out: list[Operation]
     ) -> tuple[Value, ...]:
@@ -191,7 +195,10 @@ class _Reader:
         regions = tuple(self._region(region.blocks[0], values) for region in op.regions)
         attributes = {} if kind == "constant" else _attributes(op)
         if self._located:
-            attributes["locations"] = [x.location for x in (op, *reversed(self._calls))]
+            attributes["locations"] = self._locations(op)
+        if self._inspection:
+            for result in results:
+                result.origin = self._inspection.origin_of(self._locations(op))
         made = Operation(name, operands, results, attributes, regions)
         try:
             if kind == "custom_call" and self._native and checks.is_foreign(made, self._has_lapack):

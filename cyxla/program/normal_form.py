@@ -14,7 +14,7 @@ from jaxlib.mlir.dialects import func, stablehlo
 
 from cyxla import jax_private
 from cyxla.errors import LoweringError, TooLarge
-from cyxla.program import accuracy, folding, limits, packed, starts, sums, ties
+from cyxla.program import accuracy, folding, inspection, limits, packed, starts, sums, ties
 from cyxla.program.composites import Composites
 from cyxla.program.lowered import LoweredProgram
 from cyxla.program.module import operations, target_of
@@ -211,7 +211,8 @@ def finish(
         folding.limit(module)
     targets = {target for operation in operations(module) if (target := target_of(operation))}
     places = first_uses(module)
-    passmanager.PassManager.parse("builtin.module(strip-debuginfo)").run(module.operation)
+    if not inspection.CURRENT.get():
+        passmanager.PassManager.parse("builtin.module(strip-debuginfo)").run(module.operation)
     artifact, version = _serialize(module)
     numbers = tuple(map(int, version.split(".")))
     return LoweredProgram(

@@ -10,6 +10,11 @@ from cyxla.program.module import callee_of, operations, target_of, unescape
 _FRAME = re.compile(r'"((?:[^"\\]|\\.)+)":(\d+):\d+')
 
 
+def frames_among(locations: Iterable[Any]) -> list[tuple[str, str]]:
+    """The files and lines that MLIR's locations name, innermost first."""
+    return [(unescape(file), line) for file, line in _FRAME.findall(" ".join(map(str, locations)))]
+
+
 def place_of(operation: Any) -> str:
     """The line that made an operation; for one inside a library, also the user's line above it."""
     return place_among([operation.location])
@@ -17,8 +22,7 @@ def place_of(operation: Any) -> str:
 
 def place_among(locations: Iterable[Any]) -> str:
     """Likewise, from the location of an operation and those of the calls around it."""
-    found = _FRAME.findall(" ".join(map(str, locations)))
-    frames = [(unescape(file), line) for file, line in found]
+    frames = frames_among(locations)
     frames = [frame for frame in frames if not frame[0].startswith(str(Path(__file__).parents[1]))]
     own = [frame for frame in frames if "-packages" not in frame[0]]
     shown = dict.fromkeys(frames[:1] + own[:1])

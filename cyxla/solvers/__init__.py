@@ -1,1 +1,1 @@
-"""JAX functions in native solvers: `ipopt`, `scip`, `cvode`, and bare function `pointers`."""
+"""JAX functions in native solvers: `ipopt`, `ocp`, `scip`, `cvode`, `ida`, and `pointers`."""

@@ -30,6 +30,8 @@ def test_every_pane_mode_and_the_timing():
             await user.press(f"alt+{digit}")
             await user.see(text)
             assert user.session.settings.pane == pane
+        await user.press("alt+i")
+        await user.see("tensor IR")
         await user.settle()
         assert re.search(r"ok · cpu x64 · jax \d\S+ · [\d.]+ m?s\b", user.screen)
         assert re.match(r" *Jaxpr .* Sparsity Errors\n", user.screen)

@@ -9,9 +9,12 @@ from pathlib import Path
 import pytest
 from exploring import PATIENCE, SOURCE
 
+import cyxla as cx
 from cyxla import snippet
+from cyxla.direct import choice
 from cyxla.explorer.process import Worker
 from cyxla.explorer.protocol import Edit, Job
+from cyxla.explorer.worker.native import Native
 
 PATH = 'a "model" é\\.py'
 HEAD = "import jax, jax.numpy as jnp, numpy as np\n"
@@ -52,6 +55,28 @@ def test_instructions_know_their_lines(run, stage, sine, comparison, raw):
     assert origins_of(result, sine) == {(5, 8)}  # in `wave`, called from `f`
     assert origins_of(result, comparison) == {(9,)}
     assert bool(re.search(r"metadata=|loc\(", result.text)) == (raw and stage != "jaxpr")
+
+
+def test_our_own_code_knows_its_lines(run):
+    plan, stages, assembly = run("plan"), run("ir"), run("assembly")
+    assert re.search(r"line 5: .*\d+ sine", plan.text) and origins_of(plan, "line 5:") == {(5, 8)}
+    assert re.findall("== (.*)", stages.text) == ["tensor IR", "schedule", "loop IR"]
+    assert origins_of(stages, "= sine") == {(5, 8)} and origins_of(stages, "= gt") == {(9,)}
+    assert " from " not in stages.text and len(assembly.origins) == len(assembly.lines)
+    assert (5, 8) in origins_of(assembly, "mul") and (9,) in origins_of(assembly, "cmp")
+    long = run("plan", SOURCE.replace("1.0, 4)", "1.0, 4000)"))
+    assert set().union(*origins_of(long, "nest ")) == {5, 8, 9}
+
+
+@pytest.mark.parametrize("name", ["rollout50_grad", "cholesky4", "mlp"])
+def test_an_inspection_generates_once_and_changes_no_work(name, monkeypatch):
+    found, calls, generate = snippet.load(name), [], choice.generate
+    monkeypatch.setattr(choice, "generate", lambda *a, **k: calls.append(0) or generate(*a, **k))
+    native = Native(found.f, found, "cpu", False)
+    plan, _, code = native.plan(), native.stages(), native.code()
+    assert len(calls) == 1 and any(origin for _, origin in code.facts["origins"])
+    plain = cx.compile(found.f, *found.args, disk_cache=False).explain()
+    assert re.search(r"\d+ operations.*", plain)[0] in plan.lines
 
 
 def test_callees_loops_and_kernels_know_their_lines(run):

@@ -114,9 +114,10 @@ def test_disassembly_names_its_targets(architecture, image, text_bytes, fix_ups,
         "symbols": {"main": 0},
         "imports": ["sin"],
         "fix_ups": fix_ups,
+        "origins": [],
         "text_ranges": [(0, text_bytes)],
     }
-    assert [" ".join(line.split()) for line in disassemble(code)[2:]] == ["main:", *expected]
+    assert [" ".join(line.split()) for line in disassemble(code)[0][2:]] == ["main:", *expected]
 
 
 def test_the_manual_has_every_key():

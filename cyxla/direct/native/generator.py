@@ -19,7 +19,7 @@ from cyxla.direct.native.scalar.nodes import Callee
 from cyxla.direct.native.steps import called_steps
 from cyxla.errors import Unsupported
 from cyxla.ir import Region, read
-from cyxla.program import module
+from cyxla.program import inspection, module
 from cyxla.program.lowered import LoweredProgram
 from cyxla.signature import Signature
 
@@ -108,7 +108,10 @@ def finish(lowered: Lowered, image: Image, signature: Signature) -> p.Generated:
         raise Unsupported("it has more values at once than fit on a stack")
     calls = called_steps(image.calls)
     with progress.stage("machine code"):
-        linked = link([image.machine.compile(text) for text in progress.counted(image.texts())])
+        objects = [image.machine.compile(text) for text in progress.counted(image.texts())]
+        linked = link(objects)
+    if seen := inspection.CURRENT.get():
+        seen.objects = objects
     is_large = costs.most_stack + image.slot_bytes > _CALLERS_STACK or bool(image.callees)
     head = kernel.name, *_arguments(kernel, buffers, signature)
     step = (

@@ -40,6 +40,7 @@ from cyxla.ir.passes.rolling import roll_loops
 from cyxla.ir.passes.small_matrices import expand_small_matrices, signed_calls
 from cyxla.ir.passes.sorting import sort_by_keys
 from cyxla.ir.passes.updates import narrow_updates
+from cyxla.program import inspection
 
 #: The passes over the tensor IR that leave only what the lowering has rules for, in order.
 PASSES = (
@@ -101,6 +102,8 @@ class Compiler:
             best.costs.shared_cycles = divide_long_loops(best.code, self._machine, best.buffers)
         if os.environ.get("CYXLA_DUMP"):
             print(printer.stages(main, best.steps, best.code), file=sys.stderr)
+        if seen := inspection.CURRENT.get():  # the functions that it calls come before it
+            seen.main, seen.lowered = main, best
         if os.environ.get("CYXLA_STRICT"):
             verifier.verify(main, best.steps, best.code)
         return best

@@ -9,7 +9,7 @@ from cyxla.direct.native.loops.fusion import Nest
 from cyxla.direct.native.loops.schedule import Calls, Control, Step
 from cyxla.direct.native.scalar.nodes import POINTER, Foreign, Node
 from cyxla.ir import Region
-from cyxla.ir.printer import print_region
+from cyxla.ir.printer import origin_text, print_region
 
 _INDENT = "  "
 
@@ -57,7 +57,7 @@ def print_schedule(steps: Sequence[Step]) -> str:
             text += f" along {node.seams.counter} from {starts}"
         elif node.op in ("counter", "result"):
             text += f" {node.counters[0] if node.counters else name(node.nodes[0])}"
-        return f"{name(node)} = {text}"
+        return f"{name(node)} = {text}{origin_text(node.origin)}"
 
     def lines(steps: Sequence[Step]) -> Iterator[str]:
         for step in steps:
@@ -96,11 +96,12 @@ def print_code(code: Sequence[Statement]) -> str:
     def lines(statements: Sequence[Statement]) -> Iterator[str]:
         for x in statements:
             if isinstance(x, Instruction) and x.op == "call":
-                yield f"call {names(x.operands)} to {_callee(x.data)}"
+                yield f"call {names(x.operands)} to {_callee(x.data)}{origin_text(x.origin)}"
             elif isinstance(x, Instruction):
                 kind = "" if x.dtype == POINTER else f".{x.dtype}" + f"x{x.width}" * bool(x.width)
                 result = "" if x.op in ("store", "clear", "copy") else f"{name(x)} = "
-                yield f"{result}{x.op}{kind} {names(x.operands)}" + f", {x.data}" * bool(x.data)
+                end = f", {x.data}" * bool(x.data) + origin_text(x.origin)
+                yield f"{result}{x.op}{kind} {names(x.operands)}{end}"
             elif isinstance(x, Block):
                 yield from (x.title, *inner(x.body))
             elif isinstance(x, If):

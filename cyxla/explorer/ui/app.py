@@ -148,8 +148,6 @@ class Explorer(App[None]):
         moves = diff.follow_lines(self.view.source, self.editor.source)
         if lines := [moves[line] for line in message.origin if line in moves]:
             self.editor.select_source_line(lines[0])
-        elif self.session.settings.pane == "assembly":
-            files.tell(self, "Machine code keeps no source lines.")
 
     @on(Editor.Changed)
     def _edited(self) -> None:

@@ -9,6 +9,7 @@ from cyxla.explorer.protocol import plain_lines
 from cyxla.explorer.session import Session
 
 _STATES = {"ok": "$text-success", "starting": "$text-warning", "compiling": "$text-warning"}
+_SHORT = {"optimized_hlo": "Opt. HLO", "llvm_ir": "LLVM"}
 
 
 class Bar(Static):
@@ -44,7 +45,7 @@ class PaneTabs(Bar):
             style = "" if pane == "errors" or session.allows(pane) else "$text-disabled"
             style = "bold $text-error" if pane == "errors" and failed else style
             style = "bold $block-cursor-foreground on $primary" if pane == chosen else style
-            label = f" {title} " if room else title.replace("Optimized", "Opt.")
+            label = f" {title} " if room else _SHORT.get(pane, title)
             click = Style.from_meta({"@click": f"app.pane('{pane}')"})
             tabs.append(Content.styled(label, style).stylize(click))
         self.update(Content("" if room else " ").join(tabs), layout=False)

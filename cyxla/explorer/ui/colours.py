@@ -50,6 +50,7 @@ _TOKENS = {
         "symbol": r"@[\w.]+|^[\w.-]+:",
         "operation": r"(?<= = )\w+|^\W? *(?:define|declare|store|br|ret|call|tail)\b",
     },
+    "ir": {"type": _ARRAY, "name": r"%\d+", "operation": r"(?<= = )\w+|\b(?:nest|loop|store)\b"},
     "assembly": {
         "comment": r";.*",
         "symbol": r"\.[LC]\d+|^\W?[\w.]+:",

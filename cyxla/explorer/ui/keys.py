@@ -44,9 +44,10 @@ KEYS = (
     Key("", "i", "app.flip('text_diff')", "Diff as text, or ignoring numbering"),
     Key("", "m", "app.flip('metadata')", "Show locations and metadata"),
     Key("", "p", "app.pin", "Pin this edit as the one to compare with"),
+    Key("alt+i", "I", "app.pane('ir')", "Show cyxla's own IR"),
     Key("", "z", "app.zoom", "Give the pane the whole width"),
 )
-_PANE_DIGITS = dict(zip("1234567890", PANES, strict=True))
+_PANE_DIGITS = dict(zip("1234567890", (pane for pane in PANES if pane != "ir"), strict=True))
 # Bound in a loop below, or by the widgets themselves.
 OTHERS = (
     Key("alt+1..0", "1..0", "", "Go to a pane"),

@@ -3,7 +3,6 @@
 import base64
 import sys
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,11 +14,13 @@ from . import Unavailable
 try:
     from cyxla import timing
     from cyxla.compiler import compile_program
-    from cyxla.direct import choice, listing
-    from cyxla.direct.plan import Plan
+    from cyxla.direct import listing
     from cyxla.errors import NotFound
     from cyxla.function import lower_call
+    from cyxla.program.inspection import Inspection
     from cyxla.program.shapes import with_values
+
+    from . import lineage
 except ImportError as error:
     raise Unavailable(
         f"This pane needs cyxla, which {sys.executable} cannot import ({error}). Install it "
@@ -34,48 +35,58 @@ class Native:
         self, function: Callable[..., Any], snippet: Snippet, platform: str, structural_zeros: bool
     ) -> None:
         self._snippet, self._structural_zeros = snippet, structural_zeros
-        self._program, self._parameters, _ = lower_call(
-            function,
-            snippet.args,
-            snippet.kwargs,
-            snippet.static_argnums,
-            snippet.static_argnames,
-            platform=platform,
-            host_callbacks=True,
-        )
-        try:
-            self._executable, _ = compile_program(
-                self._program, disk_cache=False, structural_zeros=structural_zeros
+        self._seen = Inspection(str(snippet.path))
+        with self._seen.active():
+            program, self._parameters, _ = lower_call(
+                function,
+                snippet.args,
+                snippet.kwargs,
+                snippet.static_argnums,
+                snippet.static_argnames,
+                platform=platform,
+                host_callbacks=True,
             )
-        except NotFound as error:
-            raise Unavailable(str(error)) from None
-
-    @cached_property
-    def _plan(self) -> Plan:
-        """Generated again, since an executable keeps its plan only in encoded form."""
-        return choice.generate(
-            self._program, generator="auto", structural_zeros=self._structural_zeros, target=None
-        ).plan
+            try:
+                self._executable, _ = compile_program(
+                    program, disk_cache=False, structural_zeros=structural_zeros
+                )
+            except NotFound as error:
+                raise Unavailable(str(error)) from None
+        self._is_direct = self._executable.engine == "direct"
+        self._is_ours = self._is_direct and self._seen.generated.generator == "unrolled"
 
     def plan(self) -> Result:
-        """The engine, why it was chosen, and every step."""
+        """The engine, why it was chosen, every step, and the work of each line."""
         text = self._executable.explain()
-        if self._executable.engine == "direct" and " more lines" in text:
-            whole = listing.describe(self._plan, sys.maxsize)
-            text = text.replace(listing.describe(self._plan), whole)
+        if self._is_direct and " more lines" in text:
+            plan = self._seen.generated.plan
+            text = text.replace(listing.describe(plan), listing.describe(plan, sys.maxsize))
         if self._structural_zeros:
             text += "\nstructural zeros: products with a compile-time zero are dropped"
-        return Result(lines=plain_lines(text), facts={"engine": self._executable.engine})
+        result = Result(lines=plain_lines(text), facts={"engine": self._executable.engine})
+        result.origins = [()] * len(result.lines)
+        for line, origin in lineage.work(self._seen) if self._is_ours else ():
+            result.lines.append(line)
+            result.origins.append(origin)
+        return result
+
+    def stages(self) -> Result:
+        """Our own compiler's representations."""
+        if not self._is_ours:
+            raise Unavailable("XLA compiles this program, and not cyxla. The Plan pane says why.")
+        return lineage.stages(self._seen)
 
     def code(self) -> Result:
         """The linked image. The explorer disassembles it, so no disassembler is needed here."""
-        if self._executable.engine != "direct":
+        if not self._is_direct:
             raise Unavailable(
                 "This program runs on the pjrt engine, whose plugin keeps its code to itself. "
                 "The Plan pane says why."
             )
-        code = self._plan.code
-        return Result(facts=vars(code) | {"image": base64.b64encode(code.image).decode()})
+        code = self._seen.generated.plan.code
+        origins = lineage.addresses(self._seen) if self._is_ours else []
+        image = base64.b64encode(code.image).decode()
+        return Result(facts=vars(code) | {"image": image, "origins": origins})
 
     def _loop(self) -> timing.Loop:
         random = np.random.default_rng(0)

@@ -97,6 +97,7 @@ class Pipeline:
             "passes": lambda: dumps.passes(self._compilable(), self._folder, path, raw),
             "llvm_ir": lambda: dumps.llvm_ir(self._compilable(), self._folder, path),
             "plan": lambda: self._native.plan(),
+            "ir": lambda: self._native.stages(),
             "assembly": lambda: self._native.code(),
             "timing": lambda: self._native.time(),
             "race": lambda: self._native.time(rival._native if rival else None),

@@ -93,7 +93,7 @@ def _sum(op: Operation, is_left_product: bool, is_right_product: bool) -> Iterat
         yield op
         return
     if op.name == "subtract":
-        right = Value(right.shape, right.dtype)
+        right = Value(right.shape, right.dtype, None, op.origin)
         yield Operation("negate", op.operands[1:], (right,), {})
     name = "add_terms" if is_left_product and is_right_product else "add_term"
     yield Operation(name, (left, right) if is_right_product else (right, left), op.results, {})

@@ -72,6 +72,8 @@ class _Emitter:
         calls: dict[tuple[object, ...], list[Operand]] = {}  # a sine and a cosine are one call
         for x in statements:
             self._w.cut_if_long()
+            if isinstance(x, Instruction) and (x.origin or self._w.origins):
+                self._w.origins[len(self._w.lines)] = x.origin
             if isinstance(x, Loop):
                 self._spread(x) if x.is_parallel else self._loop(x)
             elif isinstance(x, Part):

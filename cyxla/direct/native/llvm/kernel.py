@@ -10,6 +10,14 @@ from cyxla.direct.native.loops.code import Loop
 from cyxla.direct.native.loops.parts import Slots
 from cyxla.ir import Operation
 
+_UNIT = """\
+!llvm.dbg.cu = !{!0}
+!llvm.module.flags = !{!3}
+!0 = distinct !DICompileUnit(language: DW_LANG_C, file: !1, emissionKind: LineTablesOnly)
+!1 = !DIFile(filename: "origins", directory: "")
+!2 = !DISubroutineType(types: !{})
+!3 = !{i32 2, !"Debug Info Version", i32 3}"""
+
 
 @dataclass(eq=False)
 class Image:
@@ -75,8 +83,10 @@ class Kernel:
             head, *start = self._opening(x)
             start += [f"%words = alloca [{x.words} x ptr]"] * bool(x.words)
             start += x.access.prologue(positions) if self.parameters is None else []
-            lines = [head + " #0 {", entry, *start, *body]
-            x.writer.declarations[x.name] = "\n".join([*lines, "ret i64 0", "}"])
+            lines = [head + " #0 {", entry, *start, *body, "ret i64 0"]
+            if x.writer.origins:
+                lines = _with_line_table(x, lines, len(start) + 1)
+            x.writer.declarations[x.name] = "\n".join([*lines, "}"])
 
     def _opening(self, x: Function) -> list[str]:
         if self.parameters is not None:
@@ -92,3 +102,16 @@ class Kernel:
         if len(self.functions) == 1:
             return [head]
         return [head, f"%shared = {memory}", "store ptr %frame, ptr %shared"]
+
+
+def _with_line_table(function: Function, lines: list[str], shift: int) -> list[str]:
+    """Debugging information whose line numbers are origins. `shift` lines came before the body."""
+    module, origin, tagged = function.writer.declarations, 0, []
+    module["!unit"] = _UNIT
+    scope = f"!{len(module) + 3}"
+    module[scope] = f"{scope} = distinct !DISubprogram(unit: !0, file: !1, type: !2, spFlags: 8)"
+    for position, line in enumerate(lines[1:], 1 - shift):
+        origin = function.writer.origins.get(position, origin)
+        place = f", !dbg !DILocation(line: {origin}, scope: {scope})"
+        tagged.append(line if line.endswith(":") else line + place)
+    return [f"{lines[0].removesuffix('{')}!dbg {scope} {{", *tagged]

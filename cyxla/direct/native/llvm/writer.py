@@ -66,6 +66,7 @@ class Writer:
         self.declarations = declarations
         self.lines = ["entry:"]
         self.block = "entry"
+        self.origins: dict[int, int] = {}  #: by the line from which each holds
         self._count = 0
         self._block_start = 0
 

@@ -43,6 +43,7 @@ class Instruction:
     width: int = 0
     operands: tuple["Instruction", ...] = ()
     data: Any = None
+    origin: int = 0  #: see `inspection`
 
 
 class Variable(NamedTuple):
@@ -135,6 +136,7 @@ class Builder:
     def __init__(self, machine: Machine, limit: float = math.inf) -> None:
         self.machine, self._limit, self._count = machine, limit, 0
         self.statements: list[Statement] = []
+        self.origin = 0  #: of the instructions that are made
 
     @contextlib.contextmanager
     def nested(self) -> Iterator[list[Statement]]:
@@ -150,7 +152,7 @@ class Builder:
         self._count += op != "offset"
         if self._count > self._limit:
             raise OverBudget
-        made = Instruction(op, dtype, width, tuple(operands), data)
+        made = Instruction(op, dtype, width, tuple(operands), data, self.origin)
         self.statements.append(made)
         return made
 

@@ -99,7 +99,9 @@ class Tile:
             return self._outer(node)
         key = node, *[point[counter][:3] for counter in node.counters]
         if key not in self._made:
+            outer, self._b.origin = self._b.origin, node.origin
             self._made[key] = self._computed(node, point)
+            self._b.origin = outer
         return self._made[key]
 
     def vector(self, node: Node, point: Point, width: int) -> Instruction:

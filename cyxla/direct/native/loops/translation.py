@@ -37,6 +37,12 @@ def translate(
     return builder.statements
 
 
+def _origin(step: Step) -> int:
+    if isinstance(step, Nest | Calls):
+        return (step.sinks if isinstance(step, Nest) else step.nodes)[0].origin
+    return (step.node if isinstance(step, Control) else step).origin
+
+
 class _Translation:
     def __init__(self, builder: Builder, buffers: Buffers) -> None:
         self._b, self._buffers = builder, buffers
@@ -46,6 +52,7 @@ class _Translation:
     def write(self, steps: Sequence[Step]) -> None:
         pairs = _pairs([x for x in steps if isinstance(x, Node) and x.op == "store"])
         for step in steps:
+            self._b.origin = _origin(step)
             if isinstance(step, Nest):
                 NestWriter(self._b, step, self._value).write()
             elif isinstance(step, Calls):

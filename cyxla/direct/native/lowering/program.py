@@ -58,6 +58,7 @@ def lower(low: Lowering, main: Region) -> list[Node]:
     walk = _Walk(low)
     results, effects = walk.run(main, inputs), walk.kept
     for k, tensor in enumerate(results):
+        low.graph.origin = main.results[k].origin
         output, size = low.graph.memory("output", tensor.dtype, k), math.prod(tensor.shape)
         if size and any(low.axes(tensor.shape)) and (buffer := low.whole_buffer(tensor)):
             size *= tensor.dtype.itemsize
@@ -84,6 +85,7 @@ class _Walk(Interpreter[Tensor]):
     def apply(self, op: Operation, operands: Sequence[Tensor]) -> list[Tensor]:
         low = self._low
         low.arithmetic.spend(8)
+        low.graph.origin = op.origin
         if op.name == "keep":
             self.kept.append(low.scalar(operands[0]))
         if not any(result.size for result in op.results):

@@ -160,6 +160,7 @@ class Node:
     weight: int = 0  #: the work to compute it again from loads, if it has counters
     bounds: tuple[int, int] | None = None  #: of an integer, if narrower than its type's
     element: DType | None = None  #: what it holds, if it has memory of its own
+    origin: int = 0  #: see `inspection`
 
     def _as(self, kind: type[_T]) -> _T:
         assert isinstance(self.data, kind), f"a {self.op} holds no {kind.__name__}"
@@ -256,6 +257,7 @@ class Graph:
         self.root = Scope()
         self.budget = budget
         self.size = 0
+        self.origin = 0  #: of the nodes that are made
         #: What has been built, by its description: hash-consing.
         self.shared: dict[Hashable, Node] = {}
         self._constants: dict[Hashable, Node] = {}
@@ -324,7 +326,9 @@ class Graph:
         for operand in operands:
             if operand.scope.depth > scope.depth:
                 scope = operand.scope
-        return Node(op, dtype, operands, data, (), scope, self.size)
+        return Node(
+            op, dtype, operands, data, (), scope, self.size, None, 0, None, None, self.origin
+        )
 
     def memory(
         self,

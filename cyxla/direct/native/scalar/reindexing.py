@@ -57,7 +57,9 @@ class Reindexing:
         if not changes:
             return node
         if (node, changes) not in self._graph.shared:
+            outer, self._graph.origin = self._graph.origin, node.origin
             self._graph.shared[node, changes] = self._substituted(node, dict(changes))
+            self._graph.origin = outer
         return self._graph.shared[node, changes]
 
     def settled(self, node: Node) -> Node:
