@@ -283,3 +283,21 @@ def test_bad_solves(monkeypatch):
     monkeypatch.setenv("CYXLA_FATROP", os.devnull)
     with pytest.raises(cx.NotFound, match=r"pip install.*casadi"):
         regulator("fatrop")
+
+
+@pytest.mark.parametrize("solver", ["fatrop", "ipopt"])
+@pytest.mark.parametrize(
+    "wall", [{"state_bounds": (None, [1, None])}, {"constraints": lambda x, u: x[0] ** 3 - 1}]
+)
+def test_a_limit_that_no_control_reaches_may_be_touched_but_not_crossed(solver, wall):
+    """With Euler's steps, the next position follows from the start alone."""
+    problem = ocp.Problem(
+        lambda x, u: x + 0.1 * jnp.array([x[1], u]),
+        lambda x, u: (x[0] - 2) ** 2 + u**2,
+        *([0, 0], 0),
+        horizon=10,
+        solver=solver,
+        **wall,
+    )
+    assert problem.solve([0.9 + 1e-7, 1]).success
+    assert not problem.solve([0.9 + 1e-3, 1]).success

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from scipy.sparse import csr_array
 
 from cyxla import jax_private, progress
 from cyxla.errors import ArgumentError
@@ -142,12 +143,31 @@ class Problem:
             ]
             self._model = whole.compile()
         self._sides = [*_repeated(whole.variables, bounds), *_repeated(whole.constraints, limits)]
-        # A path constraint on the state alone cannot be met at the start if it is not met already.
-        rows, columns = self._model.entries("jacobian")
-        first = self._constraints.split(np.arange(self._constraints.size))[1][0]
-        idle = np.setdiff1d(first, rows[columns >= self._state.size])
-        self._sides[2][idle], self._sides[3][idle] = -np.inf, np.inf
+        self._ease_what_no_control_reaches()
         self._backend.prepare(self._model, (self._variables, self._constraints), self._sides)
+
+    def _ease_what_no_control_reaches(self) -> None:
+        """Such limits are dropped at the start, and widened later, as for a position one step on.
+
+        A closed loop arrives right at a limit, where an interior-point method would have no room.
+        """
+        states, controls = self._variables.split(np.arange(self._variables.size))
+        defects, path, _ = self._constraints.split(np.arange(self._constraints.size))
+        entries = self._model.entries("jacobian")
+        shape = self._constraints.size, self._variables.size
+        reads = csr_array((np.ones(len(entries[0])), tuple(entries)), shape=shape)
+        reached = np.zeros(self._variables.size, bool)
+        reached[controls] = True
+        for rows, following in zip(defects, states[1:], strict=True):
+            reached[following] = reads[rows] @ reached > 0
+        idle = np.setdiff1d(np.flatnonzero(reads @ reached == 0), defects)
+        fixed = np.setdiff1d(np.flatnonzero(~reached), states[0])
+        for side, chosen, sign in zip(
+            self._sides, (fixed, fixed, idle, idle), (-1, 1, -1, 1), strict=True
+        ):
+            side[chosen] += sign * _FEASIBLE / 10 * np.maximum(1, abs(side[chosen]))
+        first = np.intersect1d(idle, path[0])
+        self._sides[2][first], self._sides[3][first] = -np.inf, np.inf
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_thread": None}
