@@ -1,22 +1,13 @@
 site_name: cyxla
-plugins:
-  - search
-  - mkdocstrings:
-      handlers:
-        python:
-          paths: [.]
-          options:
-            allow_inspection: false
-            show_root_full_path: false
-            show_root_heading: true
-            show_source: false
 nav:
   - index.md
-  - installation.md
-  - programs.md
-  - Solvers: [ipopt.md, scip.md, cvode.md, sparse.md, pointers.md]
-  - Native code: [extension-modules.md, c.md, files.md, export.md]
-  - Running: [plugins.md, custom-calls.md, caching.md, explore.md]
-  - Evidence: [performance.md, large-programs.md, casadi.md, accuracy.md, reliability.md]
+  - Start: [installation.md, tutorial.md, gallery.md, programs.md]
+  - Solvers: [ipopt.md, ocp.md, scip.md, cvode.md, ida.md, sparse.md, pointers.md]
+  - Native code: [files.md, c.md, export.md, extension-modules.md, custom-calls.md]
+  - Running: [plugins.md, explore.md]
+  - Evidence: [speed.md, accuracy.md, reliability.md]
   - Inside: [design.md, unrolling.md, compiler.md, file-format.md, contributing.md]
   - api.md
+  - glossary.md
+validation:
+  anchors: warn
