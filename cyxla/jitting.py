@@ -10,7 +10,7 @@ import sys
 import threading
 import types
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, overload
 
 import jax
@@ -21,7 +21,7 @@ from cyxla.arguments import refuse_masked
 from cyxla.compiler import compile_program
 from cyxla.errors import ArgumentError, PerformanceWarning, warn
 from cyxla.function import CompiledFunction, check_options, compile, platform_of
-from cyxla.holding import call_unheld
+from cyxla.holding import Held, call_unheld
 from cyxla.program.limits import explaining_recursion
 from cyxla.program.lowering import lower_remembered, name_of
 from cyxla.program.shapes import argument_names, is_key, is_number, leaf_names, parameter_names
@@ -48,6 +48,30 @@ class _Instance:
     @classmethod
     def tree_unflatten(cls, names: Any, values: Any) -> "_Instance":
         return cls(None, dict(zip(names[1:], values, strict=True)))
+
+
+@jax.tree_util.register_pytree_node_class
+@dataclass
+class _Partition:
+    """A result with static leaves, such as a network's activations, which no program returns."""
+
+    arrays: Sequence[Any]
+    structure: Any
+    statics: dict[int, Any]
+    merges: bool = False  # whether unflattening gives the result itself, as it must after tracing
+
+    def tree_flatten(self) -> Any:
+        return self.arrays, (self.structure, self.statics, self.merges)
+
+    @classmethod
+    def tree_unflatten(cls, rest: Any, arrays: Sequence[Any]) -> Any:
+        structure, statics, merges = rest
+        if not merges:
+            return cls(arrays, *rest)
+        leaves = list(arrays)
+        for place, leaf in statics.items():
+            leaves.insert(place, leaf)
+        return structure.unflatten(leaves)
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,9 +176,11 @@ class JitFunction(_selecting.Selector):
     def _fixed_leaves(self, tree: Any) -> bytes:
         """Python's numbers are static in an instance, and in a module as Equinox has them."""
         owners = _Instance, getattr(sys.modules.get("equinox"), "Module", _Instance)
-        parts = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, owners))
-        flags = [isinstance(part, owners) for part in parts for _ in jax.tree.leaves(part)]
-        return bytes(flags) * any(flags)
+        flags = b""
+        for part in jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, (*owners, Held))):
+            within = self._fixed_leaves(part.value) if isinstance(part, Held) else b""
+            flags += within or bytes([isinstance(part, owners)]) * len(jax.tree.leaves(part))
+        return flags * any(flags)
 
     def _examine(self, leaf: Any, is_fixed: bool) -> tuple[Any, Any] | None:
         """The array of an unusual leaf, or None if it is static, and a note. None for a tracer."""
@@ -217,7 +243,7 @@ class JitFunction(_selecting.Selector):
                 vars(own[0]).update(attributes)
             for position in itertools.takewhile(lambda k: k < len(args), self._positions):
                 own[position] = args[position]
-            return call_unheld(function, own, kwargs | more)
+            return self._partition(call_unheld(function, own, kwargs | more))
 
         self._count(name)
         with explaining_recursion(name):
@@ -231,8 +257,22 @@ class JitFunction(_selecting.Selector):
                 platform=platform_of(self._platform, self._options),
                 host_callbacks=self._how["host_callbacks"],
             )
-        executable = compile_program(program, **self._options)[0]
-        return _Variant(executable, results)
+        if (root := results.node_data()) and root[0] is _Partition:
+            partition = results.unflatten([0] * results.num_leaves)
+            results = jax.tree.structure(replace(partition, merges=True))
+        return _Variant(compile_program(program, **self._options)[0], results)
+
+    def _partition(self, result: Any) -> Any:
+        leaves, structure = jax.tree.flatten(result)
+        marks = self._fixed_leaves(result) or bytes(len(leaves))
+        statics = {
+            k: leaf
+            for k, (leaf, is_fixed) in enumerate(zip(leaves, marks, strict=True))
+            if not hasattr(leaf, "__array__")
+            and (is_fixed or callable(leaf) or isinstance(leaf, _ALWAYS_STATIC))
+        }
+        arrays = [leaf for k, leaf in enumerate(leaves) if k not in statics]
+        return _Partition(arrays, structure, statics) if statics else result
 
     def _example(self, leaf: Any, is_fixed: int) -> Any:
         """None for what is static."""

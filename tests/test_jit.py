@@ -171,6 +171,21 @@ def test_equinox_modules():
     assert slopes.layers.layers[1].bias.tolist() == [2, 2]
 
 
+@pytest.mark.parametrize("keep", [lambda x: x, cx.hold], ids=["plain", "held"])
+def test_a_training_step_returns_its_module_with_what_is_static(keep):
+    def step(network, x):
+        slopes = eqx.filter_grad(lambda m: jnp.sum(m(x) ** 2))(network)
+        return eqx.apply_updates(network, jax.tree.map(lambda g: -0.01 * g, slopes)), "done"
+
+    x, layers = X.astype(np.float32), eqx.nn.MLP(3, 2, 8, 1, key=jax.random.key(0))
+    expected = Network(layers, eqx.nn.Dropout(inference=True), 2)
+    network, fast = keep(expected), cx.jit(step)
+    for _ in range(12):  # which would warn, if each compiled
+        (network, word), (expected, _) = fast(network, x), eqx.filter_jit(step)(expected, x)
+    assert word == "done" and type(network.repeats) is int and network.dropout.inference is True
+    np.testing.assert_allclose(network.layers(x), expected.layers(x), atol=1e-5)
+
+
 def test_threads_compile_each_variant_once():
     double, traces = counted(lambda tree: tree["x"] * 2)
     with ThreadPoolExecutor(8) as pool:
