@@ -208,7 +208,8 @@ def test_code_is_never_writable_and_executable(tmp_path):
     ("examples", "convention", "message"),
     [
         ([1.0], -1, "is unknown"),
-        ([1.0], 4, "is unknown"),
+        ([1.0], 5, "is unknown"),
+        ([1.0], 4, "A log density must"),
         ([1.0] * 5, 1, "room for 5 arguments, but the function needs 6"),
         ([1.0] * 9, 2, "room for 8 arguments"),
         ([X], 2, "float64 numbers"),

@@ -49,7 +49,10 @@ def plain(example: Any) -> Any:
         return example
     if not hasattr(example, "__array__") or isinstance(example, type):
         return example
-    array = np.asarray(example)
+    try:
+        array = np.asarray(example)
+    except TypeError:  # a symbol of CasADi's, for one, which the caller refuses by its name
+        return example
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 

@@ -117,7 +117,7 @@ def test_too_much_scratch_memory():
         wide = lax.broadcasted_iota(np.float32, (2**19, 2**20), 1) * x[0]
         return lax.sort(wide)[5, x[1].astype(int)]
 
-    with pytest.raises(cx.Unsupported, match=r'1 TiB of scratch memory. Use engine="auto"'):
+    with pytest.raises(cx.Unsupported, match=r'1 TiB of scratch memory. Leave generator="kernels"'):
         cx.compile(function, X, generator="kernels")
 
 

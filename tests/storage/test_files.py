@@ -71,13 +71,22 @@ def test_a_file_keeps_its_options():
 
 
 # What released pickles name. Add to it; never change or remove an entry.
-PICKLED = """function.CompiledFunction loading.unpickle parameters.Parameter parameters.Parameters
-signature.Spec solvers.cvode.jacobian.Jacobian solvers.cvode.problem.Problem
-solvers.cvode.switches.Switches solvers.cvode.tape.Tape solvers.ipopt.model.Model
-solvers.ipopt.problem.Problem solvers.pointers.FunctionPointer solvers.pointers.Integrand
-solvers.programs.Params solvers.trees.Layout sparse.coloring.Compression sparse.coloring.Sweep
+PICKLED = """
+function.CompiledFunction holding.Held holding._Structure jitting.JitFunction loading.unpickle
+parameters.Parameter parameters.Parameters signature.Spec solvers.cvode.events.Events
+solvers.cvode.jacobian.Jacobian solvers.cvode.ordering.SparseLayout solvers.cvode.problem.Problem
+solvers.cvode.sensitivities.Sensitivities solvers.cvode.switches.Switches
+solvers.cvode.system.Solution solvers.cvode.tape.Tape solvers.densities.LogDensity
+solvers.ida.problem.Problem solvers.ida.structure.Structure solvers.ipopt.model.CompiledModel
+solvers.ipopt.model.Model solvers.ipopt.problem.Problem solvers.ipopt.result.Callback
+solvers.ipopt.result.Multipliers solvers.ipopt.result.Result solvers.ipopt.runs.Point
+solvers.ocp.backends.WithFatrop solvers.ocp.backends.WithIpopt solvers.ocp.model.Stacked
+solvers.ocp.problem.Problem solvers.ocp.problem.Solution solvers.ocp.tables.Tables
+solvers.pointers.FunctionPointer solvers.pointers.Integrand solvers.programs.Params
+solvers.trees.Layout sparse.coloring.Compression sparse.coloring.Sweep
 sparse.derivative.SparseDerivative sparse.modes.Model sparse.modes.forward_gradient
-sparse.modes.reverse_gradient"""
+sparse.modes.reverse_gradient vectorizing.VectorizedFunction
+"""
 
 
 def test_the_names_in_released_pickles_are_found():
