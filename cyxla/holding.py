@@ -6,6 +6,8 @@ from typing import Any
 
 import jax
 
+from cyxla.errors import ArgumentError
+
 
 class _Structure:
     """A PyTreeDef with its leaves' paths. One that a call passes on is found equal at once."""
@@ -29,8 +31,11 @@ class _Structure:
 class Held:
     """The arrays of a pytree. Its attributes and items are those of `value`."""
 
+    _structure: _Structure
+    _contents: Any  # its leaves, or a native block
+
     def __init__(self, structure: _Structure, contents: Any) -> None:
-        self._structure, self._contents = structure, contents  # its leaves, or a native block
+        vars(self).update(_structure=structure, _contents=contents)
 
     @functools.cached_property
     def _leaves(self) -> Any:
@@ -39,9 +44,9 @@ class Held:
     def __reduce__(self) -> tuple[Any, ...]:
         return Held, (self._structure, self._leaves)
 
-    @functools.cached_property
+    @property
     def value(self) -> Any:
-        """The pytree. It shares the arrays, so writing into one changes what a call is given."""
+        """A new pytree of the same arrays, so writing into one changes what a call is given."""
         return self._structure.treedef.unflatten(self._leaves)
 
     def __getattr__(self, name: str) -> Any:
@@ -51,6 +56,15 @@ class Held:
 
     def __getitem__(self, key: Any) -> Any:
         return self.value[key]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self[name] = value
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise ArgumentError(
+            f"{key!r} cannot be replaced in a held pytree. Write into its array, with [...] = "
+            "values; or change `.value`, and hold that."
+        )
 
     def __repr__(self) -> str:
         return f"cyxla.hold({self.value!r})"

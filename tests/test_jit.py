@@ -264,3 +264,14 @@ def test_a_held_pytree_stays_flat(compiler):
     assert cx.compile(advance, narrow, 1.0)(data, 1.0)[1].dtype == np.float32
     with pytest.raises(cx.ArgumentError, match=r"data\['x'\]"):
         cx.compile(advance, data, 1.0)(cx.hold({"x": np.zeros(2), "rates": [X, 1.0]}), 1.0)
+
+
+def test_a_held_pytree_is_changed_through_its_arrays_alone():
+    step = cx.jit(lambda data: {"x": data["x"] + 1})
+    data = step(cx.hold({"x": np.zeros(2)}))
+    data["x"][0] = 5
+    data.value["x"] = None
+    assert data["x"].tolist() == [5, 1] and step(data)["x"].tolist() == [6, 2]
+    for replace in data.__setitem__, data.__setattr__:
+        with pytest.raises(cx.ArgumentError, match="'x' cannot be replaced"):
+            replace("x", np.ones(2))
