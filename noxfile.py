@@ -245,7 +245,7 @@ def routes(session: nox.Session, route: str) -> None:
         session.run("python", "-m", "build", f"--{route}", "-o", folder, silent=True)
         source = [f"{next(folder.iterdir())}[cpu]"]
     elif route == "git":
-        source = [f"cyxla[cpu] @ git+{ROOT.as_uri()}"]
+        source = [f"cyxla[cpu] @ git+file://localhost{ROOT}"]
     elif route == "editable":
         session.install(*group("build"))
         options = ["--no-build-isolation", f"-Cbuild-dir={folder}/build", "-e"]

@@ -22,7 +22,15 @@ from cyxla.signature import Spec
 from cyxla.solvers.trees import as_array, conform, is_number_list, split
 from cyxla.sparse import zeros
 
-_COMPILE_OPTIONS = ("disk_cache", "engine", "generator", "host_callbacks", "target", "threads")
+_COMPILE_OPTIONS = (
+    "disk_cache",
+    "engine",
+    "generator",
+    "host_callbacks",
+    "structural_zeros",
+    "target",
+    "threads",
+)
 
 
 def _parameter(name: str, value: Any) -> Any:
@@ -177,4 +185,4 @@ def with_structural_zeros(executable: Executable, options: Mapping[str, Any]) ->
 
 def _compile(program: LoweredProgram, options: Mapping[str, Any]) -> Executable:
     rest = {name: value for name, value in options.items() if name != "host_callbacks"}
-    return compile_program(program, structural_zeros=True, **rest)[0]
+    return compile_program(program, **{"structural_zeros": True, **rest})[0]

@@ -279,3 +279,9 @@ def test_bad_input_to_solve(decay, change, message):
 def test_bad_problems(change, message):
     with pytest.raises(cx.ArgumentError, match=message):
         cvode.solve(**{"rhs": robertson, "y0": [1, 0, 0], "times": [0, 1]} | change)
+
+
+@pytest.mark.parametrize(("options", "drops"), [({}, True), ({"structural_zeros": False}, False)])
+def test_structural_zeros_are_dropped_unless_that_is_declined(options, drops):
+    solution = cvode.solve(lambda t, y: 0 * jnp.log(y) - y, -1.0, [0, 1], **options)
+    assert solution.success is drops
