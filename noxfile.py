@@ -101,7 +101,7 @@ def oldest(session: nox.Session) -> None:
         *("tests/conformance/test_functions.py", "tests/program", "tests/sparse"),
         *("tests/solvers/test_cvode.py", *map(str, Path("tests/solvers").glob("test_ipopt*.py"))),
         *("tests/test_calls.py", "tests/test_exit.py", "tests/test_function.py"),
-        *("tests/test_jax_private.py", "tests/test_progress.py"),
+        *("tests/test_jax_private.py", "tests/test_jit.py", "tests/test_progress.py"),
     )
 
 

@@ -72,7 +72,7 @@ def check_nonnegative(layout: Layout, nonnegative: Any, state: Vector, depths: A
             f"{layout.element(at)} is {state[at]}, but nonnegative says that it cannot be. Start "
             "it at zero or above, or clear its flag."
         )
-    return np.where(flags, -depths, -math.inf)
+    return np.asarray(np.where(flags, -depths, -math.inf), np.float64)
 
 
 def _not_negative(name: str, value: Any) -> float:

@@ -186,7 +186,7 @@ class System(ABC):
             more["event_times"], more["event_indices"] = found[:, 0].copy(), found[:, 1].astype(int)
             more["event_states"] = layout.unflatten(found[:, 2:].copy())
             if status == _EVENT:
-                last = next(k for k in more["event_indices"][::-1] if self._events.terminal[k])
+                last = next(k for k in map(int, found[::-1, 1]) if self._events.terminal[k])
                 name = self._events.layout.element(last)
                 message = f"{self._solver} stopped at t = {found[-1, 0]:g}, where {name} is zero."
         if varied:
