@@ -98,3 +98,15 @@ def test_no_patch_outlives_a_lowering():
         cx.lower(fails, [np.ones(3)])
     for function in (dtypes.canonicalize_value, api.canonicalize_value, xla_bridge.local_devices):
         assert not getattr(function, "__module__", "").startswith("cyxla")
+
+
+def test_is_tracing_sees_each_transformation():
+    seen = []
+
+    def watch(x):
+        seen.append(jax_private.is_tracing())
+        return x.sum()
+
+    for transform in (lambda f: f), jax.jit, jax.grad, jax.vmap:
+        transform(watch)(X)
+    assert seen == [False, True, True, True]
