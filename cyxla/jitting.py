@@ -87,6 +87,10 @@ class _Identity:
         return id(self.value)
 
 
+def _is_always_static(leaf: Any) -> bool:
+    return callable(leaf) or isinstance(leaf, _ALWAYS_STATIC)
+
+
 def _statics(function: Any, numbers: Any, names: Any) -> tuple[tuple[int, ...], tuple[str, ...]]:
     """Each static argument by position and by name, as far as it has both."""
     numbers = [numbers] if isinstance(numbers, int) else list(numbers or ())
@@ -194,7 +198,7 @@ class JitFunction(_selecting.Selector):
             refuse_masked(f"An argument of {name_of(self.__wrapped__)}", leaf)
             if (array := np.asarray(leaf)).dtype.kind in "biufc" or array.dtype.name == "bfloat16":
                 return array, None
-        if not (is_fixed or callable(leaf) or isinstance(leaf, _ALWAYS_STATIC)):
+        if not (is_fixed or _is_always_static(leaf)):
             raise ArgumentError(
                 f"An argument of {name_of(self.__wrapped__)} holds a {type(leaf).__name__}, which "
                 "is no array of numbers and no pytree. Make it static, with static_argnames."
@@ -268,8 +272,7 @@ class JitFunction(_selecting.Selector):
         statics = {
             k: leaf
             for k, (leaf, is_fixed) in enumerate(zip(leaves, marks, strict=True))
-            if not hasattr(leaf, "__array__")
-            and (is_fixed or callable(leaf) or isinstance(leaf, _ALWAYS_STATIC))
+            if not hasattr(leaf, "__array__") and (is_fixed or _is_always_static(leaf))
         }
         arrays = [leaf for k, leaf in enumerate(leaves) if k not in statics]
         return _Partition(arrays, structure, statics) if statics else result

@@ -58,6 +58,11 @@ def split(name: str, structure: Any, tree: Any) -> list[Any]:
         raise ArgumentError(f"{name} must have the structure {structure}: {error}") from None
 
 
+def c_ints(values: Any) -> bytes:
+    """A table of indices, as native code takes it."""
+    return np.asarray(values, np.intc).tobytes()
+
+
 class Named(Protocol):
     """A vector whose elements have the user's names."""
 

@@ -10,6 +10,7 @@ from scipy import sparse
 from scipy.sparse.linalg import spilu
 
 from cyxla.solvers._newton import count_factors
+from cyxla.solvers.trees import c_ints
 
 Indices: TypeAlias = NDArray[np.int64]
 
@@ -26,10 +27,6 @@ class SparseLayout:
     row_order: bytes
     column_order: bytes
     fallback: "SparseLayout | None" = None  #: takes over once an iteration fails
-
-
-def _table(indices: Any) -> bytes:
-    return np.asarray(indices, np.intc).tobytes()
 
 
 class Ordering:
@@ -72,7 +69,7 @@ class Ordering:
         keys = ranks[self._columns] * self.size + ranks[self._rows]
         keys, slots = np.unique(keys, return_inverse=True)
         starts = np.searchsorted(keys, np.arange(self.size + 1) * self.size)
-        columns = _table(starts), _table(keys % self.size), _table(slots)
+        columns = c_ints(starts), c_ints(keys % self.size), c_ints(slots)
         return SparseLayout(
-            is_iterative, len(keys), *columns, _table(self._row_order[order]), _table(order)
+            is_iterative, len(keys), *columns, c_ints(self._row_order[order]), c_ints(order)
         )

@@ -1,14 +1,13 @@
 """Where each stage lies in the whole problem, as `fatrop.h` takes it."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from cyxla.errors import ArgumentError
 from cyxla.solvers.ipopt.model import CompiledModel
 from cyxla.solvers.ocp.model import Stacked
-from cyxla.solvers.trees import Vector
+from cyxla.solvers.trees import Vector, c_ints
 
 _KINDS = 4  # of blocks: the dynamics, the equations, the inequalities and the Hessian
 
@@ -24,10 +23,6 @@ class Tables:
     entries: bytes
     lower: bytes
     upper: bytes
-
-
-def _ints(values: Any) -> bytes:
-    return np.asarray(values, np.intc).tobytes()
 
 
 def tables_of(
@@ -81,5 +76,5 @@ def tables_of(
     stages[:, 7:] = np.searchsorted(entries[0], blocks)
     largest = int(heights.max() * max(heights.max(), np.diff(stages[:, 3:7]).max()))
     counts = n, m, model.count("jacobian"), model.count("hessian"), largest, count
-    tables = map(_ints, (stages, places, rows, entries[1:].T))
+    tables = map(c_ints, (stages, places, rows, entries[1:].T))
     return Tables(counts, *tables, lower.tobytes(), upper.tobytes())  # type: ignore[call-arg]

@@ -208,11 +208,14 @@ def _each(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
         refuse_masked("An array in an expression", value)
         return np.array(value, object) if _is_array(value) else elements([value], ())
 
+    left, right = objects(left), objects(right)
     try:
-        np.broadcast_shapes(*(shapes := [objects(side).shape for side in (left, right)]))
+        np.broadcast_shapes(left.shape, right.shape)
     except ValueError:
-        raise ArgumentError(f"The shapes {shapes[0]} and {shapes[1]} do not broadcast.") from None
-    return each(function, objects(left), objects(right)).view(ExpressionArray)
+        raise ArgumentError(
+            f"The shapes {left.shape} and {right.shape} do not broadcast."
+        ) from None
+    return each(function, left, right).view(ExpressionArray)
 
 
 def _constraints(left: Any, right: Any, sign: int) -> Any:
