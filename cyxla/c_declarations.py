@@ -53,8 +53,13 @@ class Declaration(NamedTuple):
 
     def is_given(self, parameter: CParameter) -> bool:
         """Whether a call passes it. Outputs are made, and lengths come from the arrays."""
-        lengths = {axis for x in self.parameters if not x.is_output for axis in x.axes or ()}
+        lengths = _known_lengths(self.parameters)
         return not (parameter.is_output or parameter.name in {*lengths, _CYTHONS_OWN})
+
+
+def _known_lengths(parameters: tuple[CParameter, ...]) -> set[str]:
+    """Those of the arrays that are read."""
+    return {axis for x in parameters if not x.is_output for axis in x.axes or ()}
 
 
 def _parameter(position: int, text: str, whole: str) -> CParameter:
@@ -83,7 +88,7 @@ def parse(text: object) -> Declaration:
         )
     texts = [] if found[2].strip() in ("", "void") else found[2].split(",")
     parameters = tuple(_parameter(k, each, found[0]) for k, each in enumerate(texts))
-    lengths = {axis for x in parameters if not x.is_output for axis in x.axes or ()}
+    lengths = _known_lengths(parameters)
     for x in parameters:
         if unknown := [a for a in x.axes or () if not a.isdecimal() and a not in lengths]:
             raise ArgumentError(

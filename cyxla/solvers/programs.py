@@ -19,7 +19,7 @@ from cyxla.program.packing import program_of
 from cyxla.program.shapes import argument_names, is_key, leaf_names
 from cyxla.program.tracing_errors import naming_the_users_code
 from cyxla.signature import Spec
-from cyxla.solvers.trees import as_array, conform, is_number_list, split
+from cyxla.solvers.trees import as_array, c_ints, conform, is_number_list, split
 from cyxla.sparse import zeros
 
 _COMPILE_OPTIONS = (
@@ -152,7 +152,7 @@ def traced_once(function: Callable[..., Any], leaves: Sequence[str]) -> Callable
 
 def structure_of(pattern: Any) -> bytes:
     """A sparse matrix's rows and then its columns, as C ints."""
-    return np.concatenate([pattern.rows, pattern.cols]).astype(np.intc).tobytes()
+    return c_ints(np.concatenate([pattern.rows, pattern.cols]))
 
 
 def build(
