@@ -53,9 +53,9 @@ def _list_plugins(chosen: str | None) -> None:
             say(_describe(discovery.from_entry_point(entry), chosen))
         except CyxlaError as error:
             say(f"{entry.name}: {error}")
-    for name, vendor in discovery.VENDORS.items():
+    for name in discovery.VENDORS:
         found = [_describe(plugin, chosen) for plugin in discovery.installed(name)]
-        say("\n".join(found) or f"{name}: not installed. {vendor.remedy}.")
+        say("\n".join(found) or f"{name}: not installed. {discovery.remedy(name)}.")
 
 
 def run(options: argparse.Namespace) -> int:

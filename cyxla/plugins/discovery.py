@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
+from platform import machine
 from typing import NamedTuple, TypeAlias
 
 from cyxla import _runtime
@@ -15,27 +16,36 @@ from cyxla.errors import NotFound, PluginError
 Options: TypeAlias = Mapping[str, str | float | Sequence[int]]
 
 
+# Without a floor, pip steps back to a JAX that lacks the extra, and installs no plugin.
+JAX_FLOOR = ">=0.10.2"
+
+
 class _Vendor(NamedTuple):
     pattern: str  # under a folder of sys.path
-    remedy: str
+    machines: tuple[str, ...]  # those that it has wheels for, on Linux alone
+    remedy: str  # see `remedy`
 
 
-# The newest of several matches comes first.
 VENDORS = {
     "cpu": _Vendor(
         "xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so",
-        'Run `pip install xla-cpu-pjrt`, which is what the extra ".[cpu]" installs',
+        ("x86_64", "aarch64"),
+        "Run `{pip} install xla-cpu-pjrt==0.0.1`",
     ),
     "cuda": _Vendor(
         "jax_plugins/xla_cuda*/xla_cuda_plugin.so",
-        'Run `pip install "jax[cuda13]"` or "jax[cuda12]", as the extras of those names do',
+        ("x86_64", "aarch64"),
+        'Run `{pip} install "jax[cuda13]{version}"`, or the same with cuda12',
     ),
     "rocm": _Vendor(
         "jax_plugins/xla_rocm*/xla_rocm_plugin.so",
-        'Install ROCm 7 and run `pip install "jax[rocm7-local]"`, as the extra ".[rocm]" does',
+        ("x86_64",),
+        'With ROCm 7 on the system, run `{pip} install "jax[rocm7-local]{version}"`',
     ),
     "tpu": _Vendor(
-        "libtpu/libtpu.so", 'On a TPU host run `pip install "jax[tpu]"`, as the extra ".[tpu]" does'
+        "libtpu/libtpu.so",
+        ("x86_64",),
+        'On a TPU host, run `{pip} install "jax[tpu]{version}"`',
     ),
 }
 
@@ -85,18 +95,42 @@ def from_entry_point(entry: metadata.EntryPoint) -> Plugin:
         ) from error
 
 
+def _major_version(library: Path) -> int:
+    """The 10 of xla_rocm10, which is newer than xla_rocm7."""
+    return int(re.sub(r"\D", "", library.parent.name) or 0)
+
+
 def installed(platform: str) -> Iterator[Plugin]:
-    """The vendor's own packages for a platform."""
+    """The vendor's own packages for a platform, and the newest of a folder first."""
     if platform == "tpu" and (path := os.environ.get("TPU_LIBRARY_PATH")):
         yield Plugin(platform, path, "TPU_LIBRARY_PATH")
     if platform not in VENDORS:
         return
     for folder in dict.fromkeys(Path(entry).resolve() for entry in sys.path):
-        for library in sorted(folder.glob(VENDORS[platform].pattern), reverse=True):
+        libraries = folder.glob(VENDORS[platform].pattern)
+        for library in sorted(libraries, key=_major_version, reverse=True):
             yield Plugin(platform, str(library), f"the package {library.parent.name}")
     beside = Path(_runtime.library_path()).parent / "pjrt" / Path(VENDORS[platform].pattern).name
     if beside.is_file():
         yield Plugin(platform, str(beside), "libcyxla's prefix")
+
+
+def remedy(platform: str, system: str = sys.platform) -> str:
+    """How to add a vendor's plugin to this environment, or that it has none for this system."""
+    vendor = VENDORS[platform]
+    if system != "linux" or machine() not in vendor.machines:
+        names = {"darwin": "macOS", "win32": "Windows", "linux": f"Linux on {machine()}"}
+        alone = ", so the direct engine runs alone" if platform == "cpu" else ""
+        return f"None is published for {names.get(system, system)}{alone}"
+    try:
+        jax = metadata.distribution("jax")
+    except metadata.PackageNotFoundError:
+        return vendor.remedy.format(pip="pip", version=JAX_FLOOR)
+    installer = (jax.read_text("INSTALLER") or "").strip()
+    # A plugin can appear after its JAX, so pip may step back. It must not replace conda's JAX.
+    relation = "==" if installer == "conda" else f"{JAX_FLOOR},<="
+    version = relation + jax.version.partition("+")[0]
+    return vendor.remedy.format(pip="uv pip" if installer == "uv" else "pip", version=version)
 
 
 def find(platform: str) -> Plugin:
@@ -106,8 +140,8 @@ def find(platform: str) -> Plugin:
             return from_entry_point(entry)
     for plugin in installed(platform):
         return plugin
-    remedy = VENDORS[platform].remedy if platform in VENDORS else "Install one"
+    advice = f" {remedy(platform)}." if platform in VENDORS else ""
     raise NotFound(
-        f"No PJRT plugin for {platform} is installed. {remedy}; or name a library with "
-        "cx.initialize or CYXLA_PJRT_PLUGIN."
+        f"No PJRT plugin for {platform} is installed.{advice} To use a library of your own, name "
+        "it with cx.initialize or CYXLA_PJRT_PLUGIN."
     )

@@ -56,15 +56,65 @@ def test_the_order_of_choices(tmp_path, monkeypatch):
     assert "xla_cpu_pjrt" in chosen(platform="cpu", engine="pjrt")
 
 
-@pytest.mark.parametrize(
-    ("platform", "remedy"),
-    [("cpu", "pip install xla-cpu-pjrt"), ("rocm", "jax.rocm7-local"), ("tpu", "jax.tpu")],
-)
-def test_a_missing_plugin_says_what_to_install(platform, remedy, monkeypatch):
+@pytest.mark.parametrize("platform", ["cpu", "rocm", "tpu"])
+def test_a_missing_plugin_says_what_to_install(platform, monkeypatch):
     program = cx.lower(needs_a_plugin, [X], platform=platform)
     monkeypatch.setattr(discovery, "installed", lambda platform: iter(()))
-    with pytest.raises(cx.NotFound, match=f"No PJRT plugin for {platform}.*{remedy}"):
+    with pytest.raises(cx.NotFound, match=f"No PJRT plugin for {platform}") as caught:
         cx.compile_program(program)
+    assert discovery.remedy(platform) in str(caught.value)
+
+
+def install_jax(folder, version, installer):
+    info = folder / f"jax-{version}.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: jax\nVersion: {version}\n")
+    (info / "INSTALLER").write_text(f"{installer}\n")
+
+
+@pytest.mark.parametrize(
+    ("version", "installer", "command"),
+    [
+        ("0.12.2", "pip", '`pip install "jax[{}]>=0.10.2,<=0.12.2"`'),
+        ("0.13.0.dev1+abc", "uv", '`uv pip install "jax[{}]>=0.10.2,<=0.13.0.dev1"`'),
+        ("0.10.2", "conda", '`pip install "jax[{}]==0.10.2"`'),
+    ],
+)
+def test_the_remedy_suits_the_installed_jax(version, installer, command, tmp_path, monkeypatch):
+    install_jax(tmp_path, version, installer)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(discovery, "machine", lambda: "x86_64")
+    for platform, extra in {"cuda": "cuda13", "rocm": "rocm7-local", "tpu": "tpu"}.items():
+        assert command.format(extra) in discovery.remedy(platform, "linux")
+
+
+def test_the_remedy_needs_no_jax(monkeypatch):
+    monkeypatch.setattr(discovery, "machine", lambda: "x86_64")
+    with monkeypatch.context() as patch:
+        patch.setattr("sys.path", [])
+        remedy = discovery.remedy("tpu", "linux")
+    assert '`pip install "jax[tpu]>=0.10.2"`' in remedy
+
+
+@pytest.mark.parametrize(
+    ("platform", "system", "machine", "ending"),
+    [
+        ("cpu", "darwin", "arm64", "macOS, so the direct engine runs alone"),
+        ("cpu", "win32", "AMD64", "Windows, so the direct engine runs alone"),
+        ("cuda", "win32", "AMD64", "Windows"),
+        ("rocm", "linux", "aarch64", "Linux on aarch64"),
+    ],
+)
+def test_no_install_is_suggested_that_would_fail(platform, system, machine, ending, monkeypatch):
+    monkeypatch.setattr(discovery, "machine", lambda: machine)
+    assert discovery.remedy(platform, system) == f"None is published for {ending}"
+
+
+def test_rocm_10_is_newer_than_rocm_7(tmp_path, monkeypatch):
+    for name in ("xla_rocm7", "xla_rocm10"):
+        place(__file__, tmp_path / "jax_plugins" / name / "xla_rocm_plugin.so")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert discovery.find("rocm").source == "the package xla_rocm10"
 
 
 def test_the_plugin_loads_only_when_it_is_needed():
@@ -148,6 +198,6 @@ def test_info_tells_what_works_and_why_not(tmp_path):
         "cannot be used: The plugin",
         "has PJRT version 0.54",
         "ImportError: no driver",
-        "tpu: not installed",
+        f"tpu: not installed. {discovery.remedy('tpu')}",
     ):
         assert part in printed
