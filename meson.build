@@ -1,7 +1,7 @@
 project(
   'cyxla',
   'c',
-  version: '0.1.0',
+  version: '0.2.0',
   license: 'Apache-2.0',
   meson_version: '>=1.3',
   default_options: ['c_std=c11', 'buildtype=release'],

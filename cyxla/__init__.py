@@ -32,6 +32,10 @@ if importlib.util.find_spec("cyxla._runtime") is None:
     from cyxla.checkout import yield_to_installed_package
 
     yield_to_installed_package()
+else:
+    from cyxla.system import find_libcyxla
+
+    find_libcyxla()
 
 from cyxla._runtime import __version__
 from cyxla.errors import (

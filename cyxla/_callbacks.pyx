@@ -6,7 +6,8 @@ from cpython.buffer cimport PyBUF_WRITE
 from cpython.exc cimport PyErr_SetInterrupt
 from cpython.memoryview cimport PyMemoryView_FromMemory
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
-from posix.unistd cimport usleep
+
+from cyxla._clocks cimport sleep_a_millisecond
 
 
 cdef extern from "Python.h" nogil:
@@ -85,7 +86,7 @@ cdef class Closer:
             for _ in range(PATIENCE):
                 if not (closing and running):
                     break
-                usleep(1000)
+                sleep_a_millisecond()
 
 
 atexit.register(Closer())
@@ -140,7 +141,7 @@ cdef xla_ffi_error *handle(xla_ffi_CallFrame *frame) noexcept nogil:
     for _ in range(PATIENCE):  # until the failure can no longer raise in a daemon thread
         if not Py_IsInitialized():
             break
-        usleep(1000)
+        sleep_a_millisecond()
     return xla_ffi_fail(frame.api, XLA_FFI_UNKNOWN, b"Python has exited")
 
 

@@ -7,9 +7,9 @@ from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer, PyCapsule_New
 from libc.stdint cimport int64_t, uintptr_t
-from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 from cyxla cimport capi
+from cyxla._clocks cimport precise_nanoseconds
 from cyxla.capi cimport cyxla_executable, cyxla_status
 
 from cyxla import errors
@@ -177,23 +177,23 @@ cdef class NativeExecutable:
 
     def time_calls(self, inputs, outputs, size_t count):
         """The seconds that `count` calls take in a native loop, on arrays at these addresses."""
-        cdef const uintptr_t[::1] addresses = array("L", [*inputs, *outputs, 0])
+        cdef const unsigned long long[::1] addresses = array("Q", [*inputs, *outputs, 0])
         cdef const void **sources = <const void **>&addresses[0]
         cdef void **results = <void **>&addresses[len(inputs)]
         cdef capi.cyxla_context *context
         cdef cyxla_status status
-        cdef timespec start, end
+        cdef long long start, end
         with nogil:
             cyxla_check(capi.cyxla_context_create(self.pointer, &context))
             status = capi.cyxla_execute(context, sources, results)  # touches the memory
-            clock_gettime(CLOCK_MONOTONIC, &start)
+            start = precise_nanoseconds()
             while count and status == capi.CYXLA_OK:
                 status = capi.cyxla_execute(context, sources, results)
                 count -= 1
-            clock_gettime(CLOCK_MONOTONIC, &end)
+            end = precise_nanoseconds()
             capi.cyxla_context_destroy(context)
             cyxla_check(status)
-        return end.tv_sec - start.tv_sec + (end.tv_nsec - start.tv_nsec) * 1e-9
+        return (end - start) * 1e-9
 
 
 def register_handler(

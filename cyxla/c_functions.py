@@ -1,9 +1,6 @@
 """`cx.c_function`: a plain C function as a JAX function."""
 
 import contextlib
-import ctypes
-import ctypes.util
-import os
 import uuid
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cyxla import jax_private
+from cyxla import jax_private, shared_libraries, system
 from cyxla.c_declarations import CParameter, Declaration, parse, text_of
 from cyxla.errors import ArgumentError, LoweringError
 from cyxla.plugins import handlers
@@ -24,17 +21,13 @@ _made_up: dict[int, str] = {}
 
 def _symbol(address: int, function: Any) -> str | None:
     """The name under which a library exports it. That of one of libm's own says so."""
-    found = (ctypes.c_void_p * 4)()  # Dl_info: the file, its base, the symbol, its address
-    if not ctypes.CDLL(None).dladdr(ctypes.c_void_p(address), found) or not found[0]:
-        return None
-    library = None
-    with contextlib.suppress(OSError):
-        library = ctypes.CDLL(os.fsdecode(ctypes.string_at(found[0])), os.RTLD_NOLOAD)
-    nearest = found[2] and ctypes.string_at(found[2]).decode(errors="replace")
+    library, nearest = shared_libraries.owner_of(address)
     for name in filter(None, (getattr(function, "__name__", None), nearest)):
-        for prefix, owner in (handlers.LIBM, ctypes.CDLL("libm.so.6")), ("", library):
-            if handlers.address_of(getattr(owner, str(name), None)) == address:
-                return f"{prefix}{name}"
+        if handlers.address_of(getattr(shared_libraries.libm(), name, None)) == address:
+            # Microsoft's j0 is _j0.
+            return handlers.LIBM + (name.removeprefix("_") if system.NAME == "Windows" else name)
+        if handlers.address_of(getattr(library, name, None)) == address:
+            return str(name)
     return None
 
 

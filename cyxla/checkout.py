@@ -9,8 +9,9 @@ from pathlib import Path
 def yield_to_installed_package() -> None:
     """Puts the installed package in this one's place in `sys.modules`."""
     sources = Path(__file__).resolve().parent
+    suffixes = importlib.machinery.EXTENSION_SUFFIXES
     for entry in sys.path:
-        if not any(Path(entry, "cyxla").glob("_runtime.*.so")):
+        if not any(Path(entry, "cyxla", f"_runtime{suffix}").exists() for suffix in suffixes):
             continue
         spec = importlib.machinery.PathFinder.find_spec("cyxla", [entry])
         if spec and spec.loader and Path(entry, "cyxla").resolve() != sources:

@@ -27,9 +27,9 @@ def _host() -> object:
     """What code for this machine depends on."""
     import llvmlite
 
-    features = []
+    features = list(filter(targets.runs_here, targets.BASELINES[targets.HOST]))
     with contextlib.suppress(OSError), open("/proc/cpuinfo") as lines:  # noqa: PTH123
-        features = next((line for line in lines if line.startswith(("flags", "Feat"))), "").split()
+        features += next((line for line in lines if line.startswith(("flags", "Feat"))), "").split()
     return _runtime.cpu_model(), features, jaxlib.version.__version__, llvmlite.__version__
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from numpy.typing import NDArray
 
-from cyxla import _call, _runtime, progress
+from cyxla import _call, _runtime, progress, system
 from cyxla.errors import ArgumentError, NotFound, SavingWarning, Unsupported, warn
 from cyxla.plugins import handlers, lapack
 from cyxla.plugins.accelerators import GPU_PLATFORMS
@@ -198,7 +198,7 @@ def _load_on_plugin(
 
 
 def _count(saved: SavedFunction, threads: int | None) -> int:
-    return threads or (len(os.sched_getaffinity(0)) if saved.notes.threaded else 1)
+    return threads or (system.core_count() if saved.notes.threaded else 1)
 
 
 def instantiate(

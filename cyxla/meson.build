@@ -1,15 +1,20 @@
-numpy_include = run_command(py, '-c', 'import numpy; print(numpy.get_include())', check: true)
+numpy_include = meson.get_external_property('numpy-include-dir', '')  # of a cross file
+if numpy_include == ''
+  found = run_command(py, '-c', 'import numpy; print(numpy.get_include())', check: true)
+  numpy_include = found.stdout().strip()
+endif
 numpy_dep = declare_dependency(
   compile_args: [
-    '-isystem',
-    numpy_include.stdout().strip(),
+    meson.get_compiler('c').get_argument_syntax() == 'msvc' ? '/imsvc' + numpy_include : '-isystem' + numpy_include,
     '-DNPY_NO_DEPRECATED_API=NPY_1_23_API_VERSION',
   ],
 )
 xla_abi_dep = subproject('xla-abi').get_variable('xla_abi_dep')
 
 # meson-python before 0.22 ignores install_rpath.
-rpath = get_option('system_libcyxla') ? [] : ['-Wl,-rpath,$ORIGIN/lib']
+origin = host_machine.system() == 'darwin' ? '@loader_path' : '$ORIGIN'
+has_rpath = not get_option('system_libcyxla') and host_machine.system() != 'windows'
+package_includes = include_directories('.')
 
 cython_args = ['-X', 'freethreading_compatible=True', '-I', meson.project_source_root()]
 extensions = {'_runtime': [], '_callbacks': [xla_abi_dep]}
@@ -23,7 +28,7 @@ foreach name, dependencies : extensions
     cython_args: cython_args,
     dependencies: [cyxla_dep, dependencies],
     install: true,
-    link_args: rpath,
+    link_args: has_rpath ? [f'-Wl,-rpath,@origin@/lib'] : [],
     subdir: 'cyxla',
   )
 endforeach

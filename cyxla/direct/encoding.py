@@ -1,12 +1,12 @@
 """Writes a plan as the bytes that libcyxla checks and loads; see `docs/file-format.md`."""
 
 import enum
-import platform
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from cyxla import _runtime
 from cyxla.direct import plan as p
+from cyxla.direct import targets
 from cyxla.errors import Unsupported
 from cyxla.signature import MOST_BYTES, Signature
 from cyxla.storage.words import Reader, blob, counted, words
@@ -180,7 +180,7 @@ def encode(plan: p.Plan, signature: Signature) -> bytes:
             raise Unsupported("a step writes to an input or a constant")
         for part in (*instruction.reads, *instruction.writes):
             slices += [first[part.space] + part.index, part.offset, part.size]
-    untestable = plan.code.architecture == platform.machine() and any(
+    untestable = plan.code.architecture == targets.HOST and any(
         _runtime.cpu_has(feature) is None for feature in plan.features
     )
     return b"".join(

@@ -1,9 +1,8 @@
 """Links relocatable ELF objects into one image that libcyxla can load at any address."""
 
-import platform
 from collections.abc import Sequence
 
-from cyxla.direct import elf
+from cyxla.direct import elf, targets
 from cyxla.direct.plan import Code, FixUp
 from cyxla.direct.relocations import ARCHITECTURES, Architecture, Via
 from cyxla.errors import Unsupported
@@ -95,7 +94,7 @@ def link(objects: Sequence[bytes], architecture: str | None = None) -> Code:
     `architecture` is that of an image of no objects, if it is not the host's.
     """
     if not objects:
-        return Code(architecture or platform.machine())
+        return Code(architecture or targets.HOST)
     files = list(map(elf.Object, objects))
     machines = {file.machine for file in files}
     if len(machines) > 1 or files[0].machine not in ARCHITECTURES:
@@ -105,7 +104,7 @@ def link(objects: Sequence[bytes], architecture: str | None = None) -> Code:
         linker.relocate(file, starts)
     return Code(
         linker.architecture.name,
-        bytes(linker.image),
+        bytes(linker.image) + linker.architecture.mark,
         linker.functions,
         tuple(linker.imports),
         tuple(linker.fix_ups),

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from cyxla.direct import targets
-from cyxla.errors import Unsupported
 
-#: For each architecture, its triple and its plainest CPU.
+#: For each architecture, its triple and its plainest CPU. Code is Linux's on every system.
 _ARCHITECTURES = {
     "x86_64": ("x86_64-unknown-linux-gnu", "x86-64"),
     "aarch64": ("aarch64-unknown-linux-gnu", "generic"),
@@ -48,8 +47,9 @@ class Machine:
 
     @property
     def feature_text(self) -> str:
-        """The features as LLVM takes them."""
-        return ",".join(f"+{feature}" for feature in self.features)
+        """The features as LLVM takes them. macOS and Windows keep the register x18 on aarch64."""
+        reserved = ("reserve-x18",) if self.triple.startswith("aarch64") else ()
+        return ",".join(f"+{feature}" for feature in (*self.features, *reserved))
 
     def compile(self, text: str, level: int = 2) -> bytes:
         """The object file for a module. No passes run over the IR; `level` is the back end's."""
@@ -87,11 +87,10 @@ def find_machine(target: str | None) -> Machine:
 
     Code for this CPU keeps to the newest baseline that it has, so a file runs on its peers too.
     """
-    if (architecture := targets.architecture(target)) not in _ARCHITECTURES:
-        raise Unsupported(f"it has no instructions for {architecture}")
+    architecture = targets.architecture(target)
     triple, cpu = _ARCHITECTURES[architecture]
     if target is not None:
         return Machine(triple, cpu, targets.baseline_features(target), "generic")
-    oldest, *newer = targets.BASELINES[architecture]
-    newest = [oldest, *filter(targets.runs_here, newer)][-1]
-    return Machine(triple, cpu, targets.baseline_features(newest), _llvm().get_host_cpu_name())
+    return Machine(
+        triple, cpu, targets.baseline_features(targets.newest()), _llvm().get_host_cpu_name()
+    )

@@ -30,6 +30,7 @@ class Architecture(NamedTuple):
     name: str
     stub: bytes
     relocations: dict[int, Relocation]
+    mark: bytes = b""  #: ends each image
 
 
 def _signed(value: int, bits: int) -> int:
@@ -99,5 +100,6 @@ ARCHITECTURES = {
             311: Relocation(Via.TABLE, 4, _page),  # ADR_GOT_PAGE
             312: _in_page(3, Via.TABLE),  # LD64_GOT_LO12_NC
         },
+        b"no x18.\0",  # as every Machine compiles; on macOS libcyxla searches code that lacks this
     ),
 }

@@ -1,10 +1,12 @@
 """The CPUs that code can be compiled for, and the features that it then requires."""
 
-import platform
 from collections.abc import Iterable
 
 from cyxla import _runtime
 from cyxla.errors import ArgumentError
+
+#: As plans name it. Python's own name differs between systems, and under emulation.
+HOST = "x86_64" if _runtime.cpu_has("sse2") else "aarch64"
 
 _V1 = ("64bit", "cmov", "cx8", "fxsr", "mmx", "sse", "sse2")
 _V2 = (*_V1, "crc32", "cx16", "popcnt", "sahf", "sse3", "sse4.1", "sse4.2", "ssse3")
@@ -24,18 +26,18 @@ _NEVER_EMITTED = frozenset(
     xsavec xsaveopt xsaves clflushopt clwb clzero cldemote wbnoinvd mwaitx waitpkg movdiri movdir64b
     enqcmd serialize tsxldtrk rtm hreset uintr usermsr ptwrite pconfig sgx lwp prefetchi cmpccxadd
     raoint amx-tile amx-int8 amx-bf16 amx-fp16 amx-complex prefer-no-gather prefer-no-scatter
-    prefer-256-bit""".split()  # noqa: SIM905
+    prefer-256-bit reserve-x18""".split()  # noqa: SIM905
 )
 
 
 def check(target: str | None) -> str | None:
     """A baseline that this machine can compile for, or None for the host."""
-    known = [*BASELINES.get(platform.machine(), {}) | BASELINES["aarch64"]]
+    known = [*BASELINES[HOST] | BASELINES["aarch64"]]
     if target in (None, "native"):
         return None
     if target not in known:
         raise ArgumentError(
-            f"target={target!r} is no baseline that {platform.machine()} can compile for. Choose "
+            f"target={target!r} is no baseline that {HOST} can compile for. Choose "
             f"one of {', '.join(known)}, or leave it out for this machine's CPU."
         )
     return target
@@ -43,7 +45,7 @@ def check(target: str | None) -> str | None:
 
 def architecture(target: str | None) -> str:
     """The architecture of a baseline, or the host's."""
-    return next((name for name in BASELINES if target in BASELINES[name]), "") or platform.machine()
+    return next((name for name in BASELINES if target in BASELINES[name]), "") or HOST
 
 
 def baseline_features(target: str) -> tuple[str, ...]:
@@ -56,11 +58,12 @@ def runs_here(target: str) -> bool:
     return all(map(_runtime.cpu_has, baseline_features(target)))
 
 
-def required(cpu: str, enabled: Iterable[str]) -> tuple[str, ...]:
-    """What a machine must have to run code that LLVM compiled for this CPU and these features."""
-    features = set(enabled) - _NEVER_EMITTED
-    # On Arm a CPU's name implies features beyond the list. No machine reports this made-up one,
-    # so libcyxla runs the code only on the same model.
-    if platform.machine() == "aarch64" and cpu not in ("", "generic"):
-        features.add(f"cpu:{cpu}")
-    return tuple(sorted(features))
+def newest() -> str:
+    """The newest baseline that this CPU has."""
+    oldest, *newer = BASELINES[HOST]
+    return [oldest, *filter(runs_here, newer)][-1]
+
+
+def required(enabled: Iterable[str]) -> tuple[str, ...]:
+    """What a machine must have to run code that LLVM compiled with these features."""
+    return tuple(sorted(set(enabled) - _NEVER_EMITTED))

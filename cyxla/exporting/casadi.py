@@ -14,10 +14,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cyxla import jax_private, progress
+from cyxla import jax_private, progress, system
 from cyxla.direct import targets
 from cyxla.direct.machine import Machine, find_machine
-from cyxla.errors import ArgumentError, NotFound
+from cyxla.errors import ArgumentError, NotFound, Unsupported
 from cyxla.executable import Executable
 from cyxla.exporting.derivatives import Model, check_order, externals
 from cyxla.exporting.interface import External, Interface
@@ -112,6 +112,12 @@ def to_casadi(
         target: As for `cx.compile_program`. This CPU must be able to run it.
         disk_cache: Whether to read and write the disk cache.
     """
+    if system.NAME != "Linux":
+        raise Unsupported(
+            f"cx.to_casadi needs Linux. On {system.NAME}, write the function with "
+            'cx.export("model.c", ..., casadi=True), compile that to a library, and give it to '
+            "casadi.external."
+        )
     try:
         import casadi
     except ModuleNotFoundError:

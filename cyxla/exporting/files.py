@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from cyxla import progress
+from cyxla import progress, system
 from cyxla.direct import targets
 from cyxla.direct.machine import find_machine
-from cyxla.errors import ArgumentError, SavingWarning, warn
+from cyxla.errors import ArgumentError, SavingWarning, Unsupported, warn
 from cyxla.exporting.derivatives import check_order
 from cyxla.exporting.entries import Entry, add_externals, entry_of, interface_of
 from cyxla.exporting.header import header
@@ -47,6 +47,11 @@ def _target(path: Path, asked: str | None, functions: Mapping[str, Entry]) -> st
         if asked is not None:
             raise ArgumentError("C source is for any machine. Leave the target out, or write a .o.")
         return None
+    if asked is None and system.NAME != "Linux":
+        raise Unsupported(
+            f"cyxla writes objects and libraries only for Linux. For {system.NAME}, write a .c and "
+            "compile that; for Linux, name the CPU with target=."
+        )
     own = {entry.target for entry in functions.values() if entry.target}
     if asked is None and len(own) > 1:
         raise ArgumentError(

@@ -1,7 +1,6 @@
 """Changes to JAX that hold for one thread, inside a `with`, and leave no trace after it."""
 
 import contextlib
-import os
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,6 +9,7 @@ import jax
 import numpy as np
 from jax._src import api, core, dtypes, xla_bridge
 
+from .. import system
 from .process import cpu_client
 
 
@@ -28,7 +28,7 @@ class _Replacement:
         self._originals: list[Any] = []
         self._scopes = 0
         self._lock = threading.RLock()
-        os.register_at_fork(
+        system.register_at_fork(
             before=self._lock.acquire,
             after_in_parent=self._lock.release,
             after_in_child=self._lock.release,

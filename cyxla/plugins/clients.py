@@ -8,7 +8,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from cyxla import _runtime
+from cyxla import _runtime, system
 from cyxla.errors import ArgumentError, PluginError
 from cyxla.plugins import accelerators, discovery, settings, tpu
 from cyxla.plugins.discovery import Options, Plugin
@@ -91,7 +91,7 @@ def _renew_lock() -> None:
     _lock = threading.RLock()
 
 
-os.register_at_fork(after_in_child=_renew_lock)
+system.register_at_fork(after_in_child=_renew_lock)
 
 
 def _tpu_holder() -> str | None:

@@ -8,9 +8,14 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from cyxla import _runtime
+from cyxla import _runtime, system
 from cyxla.errors import CyxlaError, NotFound
 
+_IN_WHEELS = system.choose(
+    linux=".libs/*scipy_openblas*.so",
+    macos="/.dylibs/*scipy_openblas*.dylib",
+    windows=".libs/*scipy_openblas*.dll",
+)
 _lock = threading.Lock()
 _initialized: set[str] = set()
 
@@ -41,7 +46,7 @@ def open_for_libcyxla() -> str | None:
     for package in ("scipy", "numpy"):
         spec = importlib.util.find_spec(package)
         folder = Path(spec.origin).parents[1] if spec and spec.origin else Path(os.devnull)
-        for library in folder.glob(f"{package}.libs/libscipy_openblas*.so"):
+        for library in folder.glob(package + _IN_WHEELS):
             with contextlib.suppress(CyxlaError):  # as when another library is already open
                 return _runtime.open_lapack(str(library))
     try:

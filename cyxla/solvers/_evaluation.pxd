@@ -1,18 +1,11 @@
 cimport cython
 from libc.stdint cimport int64_t
-from posix.time cimport clock_gettime, timespec
 
 from cyxla.capi cimport cyxla_context
 
 
 cdef enum Outcome:
     FINITE, NOT_FINITE, FAILED
-
-
-cdef inline int64_t nanoseconds(int clock) noexcept nogil:
-    cdef timespec now
-    clock_gettime(clock, &now)
-    return now.tv_sec * 1000000000 + now.tv_nsec
 
 
 @cython.final

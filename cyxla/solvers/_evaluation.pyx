@@ -8,9 +8,9 @@ from libc.stdint cimport INT64_MAX, uint64_t
 from libc.stdio cimport snprintf
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy
-from posix.time cimport CLOCK_MONOTONIC_COARSE
 
 from cyxla cimport capi
+from cyxla._clocks cimport coarse_nanoseconds
 from cyxla._runtime cimport cyxla_check, cyxla_executable_of
 
 from cyxla.errors import ExecutionError
@@ -25,7 +25,7 @@ cdef class Watch:
     def __cinit__(self):
         self.next_poll = INT64_MAX
         if threading.current_thread() is threading.main_thread():  # no other sees signals
-            self.next_poll = nanoseconds(CLOCK_MONOTONIC_COARSE) + POLL_NANOSECONDS
+            self.next_poll = coarse_nanoseconds() + POLL_NANOSECONDS
 
     def conclude(self, result):
         """Returns the solve's result; or raises the exception, which then holds it."""
@@ -52,10 +52,10 @@ cdef class Watch:
             PyErr_CheckSignals()
         except BaseException as error:
             self.interruption, self.stopped = error, True
-        self.next_poll = nanoseconds(CLOCK_MONOTONIC_COARSE) + POLL_NANOSECONDS
+        self.next_poll = coarse_nanoseconds() + POLL_NANOSECONDS
 
     cdef bint must_stop(self) noexcept nogil:
-        if not self.stopped and nanoseconds(CLOCK_MONOTONIC_COARSE) >= self.next_poll:
+        if not self.stopped and coarse_nanoseconds() >= self.next_poll:
             self.poll()
         return self.stopped
 

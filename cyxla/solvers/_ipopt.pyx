@@ -4,11 +4,9 @@ cimport cython
 from libc.math cimport isfinite
 from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memcpy
-from posix.time cimport CLOCK_MONOTONIC
 
-from cyxla.solvers._evaluation cimport (
-    FAILED, FINITE, NOT_FINITE, Evaluator, Outcome, Watch, nanoseconds
-)
+from cyxla._clocks cimport precise_nanoseconds
+from cyxla.solvers._evaluation cimport FAILED, FINITE, NOT_FINITE, Evaluator, Outcome, Watch
 
 
 cdef enum:
@@ -125,11 +123,11 @@ cdef class Callbacks:
             return True
         if self.watch.stopped:
             return False
-        cdef int64_t start = nanoseconds(CLOCK_MONOTONIC)
+        cdef int64_t start = precise_nanoseconds()
         cdef Outcome outcome = self.run(which, n, x, out)
         if outcome == NOT_FINITE:
             outcome = self.examine(which, out)
-        self.spent[which] += nanoseconds(CLOCK_MONOTONIC) - start
+        self.spent[which] += precise_nanoseconds() - start
         if outcome == FAILED:
             self.blame(which, n, x)
         return outcome == FINITE

@@ -1,8 +1,9 @@
 # The part of SUNDIALS 6 and 7 that is used. `sunindextype` has 32 or 64 bits, by the build. It is
-# passed as a long and read as an int, which is right for both, since it travels in a register.
+# passed in 64 bits and read as an int, which is right for both, since it travels in a register.
 
 cimport cython
 
+ctypedef long long index
 ctypedef int (*of_one)(void *owner) noexcept nogil
 ctypedef int (*of_two)(void *owner, void *value) noexcept nogil
 ctypedef int (*of_three)(void *owner, void *first, void *second) noexcept nogil
@@ -56,8 +57,8 @@ cdef class Sundials:
 
     cdef void (*N_VConst)(double value, void *vector) noexcept nogil
     cdef double *(*N_VGetArrayPointer)(void *vector) noexcept nogil
-    cdef void *(*N_VNew_Serial)(long size, void *context) noexcept nogil
-    cdef void *(*SUNDenseMatrix)(long rows, long columns, void *context) noexcept nogil
+    cdef void *(*N_VNew_Serial)(index size, void *context) noexcept nogil
+    cdef void *(*SUNDenseMatrix)(index rows, index columns, void *context) noexcept nogil
     cdef void *(*SUNLinSol_Dense)(void *y, void *matrix, void *context) noexcept nogil
     cdef void **(*SUNLinSolNewEmpty)(void *context) noexcept nogil
     cdef void *(*SUNNonlinSol_FixedPoint)(void *y, int depth, void *context) noexcept nogil
@@ -65,13 +66,13 @@ cdef class Sundials:
     cdef of_one SUNContext_Free, SUNLinSolFree, SUNNonlinSolFree
     cdef of_two SUNContext_Create
     cdef destroy N_VDestroy, SUNLinSolFreeEmpty, SUNMatDestroy
-    cdef int (*denseGETRF)(double **columns, long m, long n, void *pivots) noexcept nogil
-    cdef void (*denseGETRS)(double **columns, long n, void *pivots, double *b) noexcept nogil
+    cdef int (*denseGETRF)(double **columns, index m, index n, void *pivots) noexcept nogil
+    cdef void (*denseGETRS)(double **columns, index n, void *pivots, double *b) noexcept nogil
     cdef int (*bandGBTRF)(
-        double **columns, long n, long upper, long lower, long stored, void *pivots
+        double **columns, index n, index upper, index lower, index stored, void *pivots
     ) noexcept nogil
     cdef void (*bandGBTRS)(
-        double **columns, long n, long stored, long lower, void *pivots, double *b
+        double **columns, index n, index stored, index lower, void *pivots, double *b
     ) noexcept nogil
 
     cdef void *new_context(self) except NULL

@@ -4,12 +4,16 @@ import ctypes
 import importlib.util
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from cyxla import system
 from cyxla.errors import ArgumentError, NotFound
+from cyxla.shared_libraries import Library, is_absent
+
+_LIBRARY_FOLDER = system.choose(linux="lib", macos="lib", windows="Library/bin")
 
 Location: TypeAlias = str | os.PathLike[str] | None
 
@@ -25,6 +29,7 @@ class Search:
     in_wheel: str  # a pattern, from the package's folder
     symbol: str  # that tells the library from any other
     advice: str
+    is_supported: Callable[[ctypes.CDLL], bool] = lambda _: True  # of one that has the symbol
 
     def in_wheels(self) -> list[str]:
         """The wheel's copy, if it is installed. The package is not imported."""
@@ -34,15 +39,17 @@ class Search:
 
     def _candidates(self) -> Iterator[str]:
         for prefix in filter(None, (sys.prefix, os.environ.get("CONDA_PREFIX"))):
-            paths = (Path(prefix, "lib", name) for name in self.names)
+            paths = (Path(prefix, _LIBRARY_FOLDER, name) for name in self.names)
             yield from (str(path) for path in paths if path.exists())
         yield from self.names
         yield from self.in_wheels()
 
     def _open(self, path: str) -> ctypes.CDLL:
-        library = ctypes.CDLL(path)
+        library = Library(path)
         if not hasattr(library, self.symbol):
             raise OSError(f"{path} is not {self.solver}: it lacks {self.symbol}")
+        if not self.is_supported(library):
+            raise OSError(f"{path} is not {self.solver}: it is of another version")
         return library
 
     def chosen(self, location: Location) -> str | None:
@@ -58,7 +65,7 @@ class Search:
             try:
                 return self._open(path)
             except OSError as error:
-                if chosen or not str(error).startswith(f"{path}: cannot open shared object"):
+                if chosen or not is_absent(path, error):
                     refusals.append(f"\n  {error}{_explain(path, str(error))}")
         problem = f"cannot be opened from {chosen}" if chosen else "was not found"
         raise NotFound(

@@ -1,5 +1,5 @@
 c_compiler = meson.get_compiler('c')
-libm = c_compiler.find_library('m')
+libm = c_compiler.find_library('m', required: false)
 
 # Each module, and the C files that it wraps.
 solver_extensions = {
@@ -21,9 +21,10 @@ foreach name, sources : solver_extensions
     [name + '.pyx', sources],
     c_args: c_compiler.get_supported_arguments('-fno-plt'),
     cython_args: cython_args,
-    dependencies: [cyxla_dep, dependency('threads'), libm, numpy_dep],
+    dependencies: [cyxla_dep, libm, numpy_dep],
+    include_directories: package_includes,
     install: true,
-    link_args: get_option('system_libcyxla') ? [] : ['-Wl,-rpath,$ORIGIN/../lib'],
+    link_args: has_rpath ? [f'-Wl,-rpath,@origin@/../lib'] : [],
     subdir: 'cyxla/solvers',
   )
 endforeach

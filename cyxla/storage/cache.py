@@ -5,6 +5,7 @@ import functools
 import hashlib
 import os
 import re
+import sys
 import time
 from pathlib import Path
 
@@ -27,7 +28,7 @@ def folder() -> Path:
         return Path(os.path.expanduser(named))  # noqa: PTH111
     import platformdirs  # only now, so that what uses no cache runs without it
 
-    return platformdirs.user_cache_path("cyxla")
+    return platformdirs.user_cache_path("cyxla", appauthor=False)
 
 
 def limit() -> int:
@@ -68,6 +69,8 @@ def key(*parts: object) -> str:
 
 def _is_private(facts: os.stat_result) -> bool:
     """An entry is code, so one that another user could have written is never read."""
+    if sys.platform == "win32":  # which guards the user's folders by lists that stat does not show
+        return True
     return facts.st_uid == os.geteuid() and not facts.st_mode & 0o022
 
 

@@ -17,12 +17,10 @@ PARTIAL_SUFFIX = ".partial"
 def read(path: str | os.PathLike[str]) -> bytes:
     """A file's bytes, once its header shows that it is ours. Errors name the path."""
     try:
-        # Opening a pipe would wait for a writer.
-        with open(path, "rb", opener=lambda at, how: os.open(at, how | os.O_NONBLOCK)) as file:
-            facts = os.fstat(file.fileno())
-            if not stat.S_ISREG(facts.st_mode):
-                raise FileError("This is not a regular file.")
-            check_header(file.read(HEADER.size), facts.st_size)
+        if not stat.S_ISREG(os.stat(path).st_mode):  # noqa: PTH116 (opening a pipe would wait)
+            raise FileError("This is not a regular file.")
+        with open(path, "rb") as file:  # noqa: PTH123
+            check_header(file.read(HEADER.size), os.fstat(file.fileno()).st_size)
             file.seek(0)
             return file.read()
     except OSError as error:
@@ -67,7 +65,7 @@ def _write(partial: Path, target: Path, data: bytes, mode: int, durable: bool) -
         raise OSError(errno.EINVAL, "It is a folder or a device, not a regular file")
     with open(partial, "xb", opener=lambda at, how: os.open(at, how, mode)) as file:
         with contextlib.suppress(FileNotFoundError):
-            os.fchmod(file.fileno(), stat.S_IMODE(target.stat().st_mode))
+            partial.chmod(stat.S_IMODE(target.stat().st_mode))
         file.write(data)
         if durable:
             file.flush()

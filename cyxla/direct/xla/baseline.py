@@ -1,7 +1,6 @@
 """Has jaxlib compile for a baseline CPU. Its `xla_cpu_max_isa` leaves the host's extras on."""
 
 import dataclasses
-import platform
 import re
 import tempfile
 from pathlib import Path
@@ -28,7 +27,8 @@ def _machine(target: str) -> Machine:
 
 def _retarget(topology: bytes, machine: Machine) -> bytes:
     """A later field of a message replaces an earlier one, so the new CPU is appended."""
-    cpu = field(2, machine.cpu.encode()) + field(3, machine.feature_text.encode())
+    texts = machine.triple, machine.cpu, machine.feature_text
+    cpu = b"".join(field(number, text.encode()) for number, text in enumerate(texts, 1))
     description = bytes(Message(topology).message(9).blob(2)) + field(5, cpu)
     return topology + field(9, field(2, description))
 
@@ -49,7 +49,7 @@ def compile_for(artifact: bytes, target: str) -> tuple[jax_private.CpuExecutable
     What it cannot emit, llvmlite does from the IR that it dumps.
     """
     architecture, machine = targets.architecture(target), _machine(target)
-    is_foreign = architecture != platform.machine()
+    is_foreign = architecture != targets.HOST
     if topology := jax_private.cpu_topology():
         topology = _retarget(topology, _machine(_STAND_IN) if is_foreign else machine)
         if not is_foreign:
@@ -57,5 +57,5 @@ def compile_for(artifact: bytes, target: str) -> tuple[jax_private.CpuExecutable
     with tempfile.TemporaryDirectory(prefix="cyxla-") as folder:
         compiled = jax_private.compile_for_cpu(artifact, topology=topology, dump_to=folder)
         paths = sorted(Path(folder).glob("*.ir-with-opt.ll"))
-        files = [_emit_again(path.read_text(), machine) for path in paths]
+        files = [_emit_again(path.read_text(encoding="utf-8"), machine) for path in paths]
     return compiled, Objects(files, architecture, machine.features)

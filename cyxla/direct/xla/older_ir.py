@@ -6,9 +6,11 @@ import numpy as np
 
 _DROPPED = re.compile(
     r'"(?:target|tune)-(?:cpu|features)"="[^"]*"'  # hints of the host
+    r"|^!llvm\.linker\.options.*"  # Windows', on which LLVM aborts for another system
     r"|, target_mem\d*: \w+|denormal_fpenv\([^)]*\)"  # attributes newer than llvmlite's LLVM
     r'|(?<=\d), i1 (?:true|false)(?=, !"|\})'  # likewise, a promise about alias scopes
-    r'|(?<=!"Debug Info )Version'  # with this flag LLVM aborts on a module that it finds invalid
+    r'|(?<=!"Debug Info )Version',  # with this flag LLVM aborts on a module that it finds invalid
+    re.MULTILINE,
 )
 _FLOAT_TOKENS = re.compile(
     r'"[^"\n]*"|(?<![\w.%@])(?:(?P<type>float|double)|f0x(?P<bits>[0-9A-F]{16}|[0-9A-F]{8})'

@@ -1,6 +1,5 @@
 """Reads a serialized jaxlib CPU executable as a plan."""
 
-import platform
 import re
 from typing import NamedTuple
 
@@ -37,7 +36,7 @@ def _own_objects(result: Message) -> Objects:
         raise malformed("it names no CPU, or a feature that is none")
     # XLA lists them in the order in which its threads finished.
     files = sorted(bytes(file.blob(1)) for file in result.messages(8))
-    return Objects(files, platform.machine(), targets.required(cpu, enabled))
+    return Objects(files, targets.HOST, targets.required(enabled))
 
 
 def _read(

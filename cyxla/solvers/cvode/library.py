@@ -3,18 +3,29 @@
 import ctypes
 import functools
 
+from cyxla import system
 from cyxla.errors import Unsupported
 from cyxla.solvers._sundials import Sundials
 from cyxla.solvers.libraries import Search, address_of
 
 _PREFIXES = {"CVODE": "CVode", "IDA": "IDA"}
+_NAMES = system.choose(
+    linux=("libsundials_{}.so.7", "libsundials_{}.so.6"),
+    macos=("libsundials_{}.7.dylib", "libsundials_{}.6.dylib"),
+    windows=("sundials_{}.dll",),
+)
+_IN_WHEEL = system.choose(
+    linux="../scikit_sundae.libs/libsundials_{}-*",
+    macos=".dylibs/libsundials_{}.*",
+    windows="../scikit_sundae.libs/sundials_{}-*",
+)
 SEARCHES = {
     solver: Search(
         solver=solver,
         variable=f"CYXLA_{solver}",
-        names=tuple(f"libsundials_{solver.lower()}.so.{major}" for major in (7, 6)),
+        names=tuple(name.format(solver.lower()) for name in _NAMES),
         package="sksundae",
-        in_wheel=f"../scikit_sundae.libs/libsundials_{solver.lower()}-*",
+        in_wheel=_IN_WHEEL.format(solver.lower()),
         symbol=f"{prefix}Create",
         advice="Install SUNDIALS 6 or 7: `pip install scikit-sundae`, `conda install -c "
         "conda-forge sundials` or `apt install libsundials-dev`.",

@@ -14,6 +14,8 @@ from cyxla.solvers.trees import Layout, Vector, as_array
 RTOL, ATOL, MAX_STEPS = 1e-6, 1e-9, 1_000_000
 _METHODS = ("adams", "bdf")  # CVODE numbers them from 1
 
+_MOST_STEPS = np.iinfo(np.long).max // 2  # SUNDIALS counts them in a long
+
 
 class Settings(NamedTuple):
     """As the integrators take them."""
@@ -108,6 +110,6 @@ def check_settings(
         _METHODS.index(method) + 1,
         _not_negative("rtol", rtol),
         _absolute(layout, atol),
-        2**62 if max_steps > 2**62 else int(max_steps),
+        int(min(max_steps, _MOST_STEPS)),
         0.0 if unlimited else _not_negative("max_step_size", max_step_size),
     )

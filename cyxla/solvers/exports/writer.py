@@ -42,7 +42,7 @@ _OWN_NAMES = ("solver", "x", "state", "states", "controls", "report", "factor", 
 
 def template(name: str) -> str:
     """A file of C beside this one."""
-    return (Path(__file__).parent / name).read_text()
+    return (Path(__file__).parent / name).read_text(encoding="utf-8")
 
 
 def literal(value: Any) -> str:

@@ -3,25 +3,30 @@
 import contextlib
 import ctypes
 import functools
-import os
 import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from cyxla import system
 from cyxla.errors import ExecutionError, Unsupported
 from cyxla.solvers import _ipopt
 from cyxla.solvers.ipopt.options import set_options
 from cyxla.solvers.libraries import Functions, Search
 from cyxla.solvers.trees import Vector
 
+_NAMES = system.choose(
+    linux=("libipopt.so.3", "libipopt.so.1"),
+    macos=("libipopt.3.dylib", "libipopt.1.dylib"),
+    windows=("libipopt-3.dll", "ipopt-3.dll"),
+)
 SEARCH = Search(
     solver="Ipopt",
     variable="CYXLA_IPOPT",
-    names=("libipopt.so.3", "libipopt.so.1"),
+    names=_NAMES,
     package="casadi",
-    in_wheel="libipopt.so.3",
+    in_wheel=_NAMES[0],
     symbol="CreateIpoptProblem",
     advice="Install it: `pip install casadi` (cyxla's extra `ipopt`), `conda install -c "
     "conda-forge ipopt` or `apt install coinor-libipopt-dev`.",
@@ -40,7 +45,7 @@ _DECLARATIONS = {
 # The C interface has the same names in every build, but C++ spells a function's types in its name.
 _OTHER_BUILDS = [
     f"_ZN5Ipopt10IpBlasCopyE{index}PK{number}{index}P{number}{index}"
-    for index, number in ("if", "ld", "lf")
+    for index, number in ("if", "ld", "lf", "xd", "xf")
 ]
 _OMP_PAUSE_HARD = 2
 
@@ -52,7 +57,7 @@ class _Solves:
         self.turn = threading.RLock()
         self.threads: list[int] = []
         self.orphaned = False
-        os.register_at_fork(after_in_child=self._note_fork)
+        system.register_at_fork(after_in_child=self._note_fork)
 
     def _note_fork(self) -> None:
         self.orphaned |= any(thread != threading.get_ident() for thread in self.threads)
@@ -94,7 +99,7 @@ class Ipopt(Functions):
         #: Before 3.14, which added this function. Such an Ipopt does not lock MUMPS.
         self.is_old = not hasattr(library, "GetIpoptCurrentIterate")
         if hasattr(library, "__kmpc_init_lock") and hasattr(library, "omp_pause_resource_all"):
-            os.register_at_fork(after_in_child=functools.partial(_restart_openmp, library))
+            system.register_at_fork(after_in_child=functools.partial(_restart_openmp, library))
 
     def set_options(self, problem: int, options: Mapping[str, Any]) -> None:
         """Raises for the first option that Ipopt refuses."""

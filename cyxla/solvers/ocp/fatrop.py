@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from cyxla import system
 from cyxla.errors import ArgumentError
 from cyxla.solvers import _ipopt
 from cyxla.solvers._fatrop import Solver
@@ -20,14 +21,16 @@ from cyxla.solvers.ocp.tables import Tables
 
 Options: TypeAlias = tuple[tuple[bytes, Any], ...]
 
+_NAME = system.choose(linux="libfatrop.so", macos="libfatrop.dylib", windows="libfatrop.dll")
 SEARCH = Search(
     solver="fatrop 1",
     variable="CYXLA_FATROP",
-    names=("libfatrop.so",),
+    names=(_NAME,),
     package="casadi",
-    in_wheel="libfatrop.so",
-    # The C functions of fatrop 0 have the same names, and other ways.
-    symbol="_ZN6fatrop11IpAlgorithmINS_7OcpTypeEE8optimizeEb",
+    in_wheel=_NAME,
+    symbol="fatrop_ocp_c_option_type",
+    # The C functions of fatrop 0 have the same names, and other ways. It lacks this option.
+    is_supported=lambda library: library.fatrop_ocp_c_option_type(b"tolerance") == 0,
     advice='Install it: `pip install "casadi>=3.8"` (cyxla\'s extra `ocp`). Ipopt can stand in '
     'for it: pass solver="ipopt".',
 )

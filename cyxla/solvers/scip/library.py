@@ -1,12 +1,12 @@
 """PySCIPOpt, and the SCIP behind it."""
 
-import ctypes
 import functools
 import importlib
 from typing import Any
 
 from cyxla import _runtime
 from cyxla.errors import ArgumentError, NotFound, Unsupported
+from cyxla.shared_libraries import Library
 from cyxla.solvers import _scip
 from cyxla.solvers.libraries import address_of
 
@@ -25,7 +25,7 @@ def pyscipopt() -> Any:
         module = importlib.import_module("pyscipopt.scip")
     except ImportError as error:
         raise NotFound(f"PySCIPOpt cannot be imported: {error}. {_ADVICE}") from None
-    library = ctypes.CDLL(module.__file__)
+    library = Library(str(module.__file__))
     if (version := library.SCIPmajorVersion()) != _VERSION:
         raise Unsupported(f"PySCIPOpt has SCIP {version}, but cyxla needs {_VERSION}. {_ADVICE}")
     _scip.bind(functools.partial(address_of, library))

@@ -21,7 +21,10 @@
 extern "C" {
 #endif
 
-#if defined(__GNUC__)
+/* On Windows the same declarations suit the DLL and the static library, and paths are UTF-8. */
+#if defined(_WIN32) && defined(CYXLA_BUILDING)
+#define CYXLA_API __declspec(dllexport)
+#elif defined(__GNUC__) && !defined(_WIN32)
 #define CYXLA_API __attribute__((visibility("default")))
 #else
 #define CYXLA_API
@@ -32,7 +35,7 @@ extern "C" {
 /* Changes only if programs built against an older header would stop working. */
 #define CYXLA_ABI_VERSION 0
 
-/* The running library's CYXLA_ABI_VERSION, and its release as in "0.1.0". Any thread. */
+/* The running library's CYXLA_ABI_VERSION, and its release as in "0.2.0". Any thread. */
 CYXLA_API int cyxla_abi_version(void);
 CYXLA_API const char *cyxla_version(void);
 
@@ -332,8 +335,9 @@ CYXLA_API cyxla_status cyxla_register_handler(const char *target, const char *pl
 
 /* Makes a plain C function serve the programs that call it under this name through cx.c_function.
  * It must have the signature that was declared there, and stay valid for good. With NULL, the name
- * is looked up among the process's symbols, as it is at loading. Unless `handler` is NULL, it gets
- * an XLA FFI handler that calls the function. Any thread. */
+ * is looked up among the process's symbols (on Windows, those that the program exports), as it is
+ * at loading. Unless `handler` is NULL, it gets an XLA FFI handler that calls the function. Any
+ * thread. */
 CYXLA_API cyxla_status cyxla_register_function(const char *name, cyxla_address function,
                                                cyxla_address *handler);
 

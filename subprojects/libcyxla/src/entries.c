@@ -67,7 +67,7 @@ cyxla_status cyxla_file_open(const char *path, cyxla_file **out) {
   cx_arena arena = {0};
   const uint8_t *data = NULL;
   size_t size = 0;
-  cyxla_status status = cx_read_file(path, cx_file_check_header, &arena, &data, &size);
+  cyxla_status status = cx_file_read(path, &arena, &data, &size);
   if (status == CYXLA_OK) status = list(data, size, &arena, out);
   if (status == CYXLA_OK) return status;
   cx_arena_free(arena);

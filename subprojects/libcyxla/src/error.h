@@ -4,7 +4,11 @@
 
 #include <cyxla.h>
 
+#if defined(__MINGW32__) && !defined(__clang__) /* there `printf` means Microsoft's oldest */
+#define CX_PRINTF(at) __attribute__((cold, format(gnu_printf, at, at + 1)))
+#else
 #define CX_PRINTF(at) __attribute__((cold, format(printf, at, at + 1)))
+#endif
 #define CX_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 #define CX_COUNT(array) (sizeof(array) / sizeof *(array))
 

@@ -1,5 +1,7 @@
 #include "file.h"
 
+#include "os.h"
+
 #include "signature.h"
 
 enum { FORMAT_VERSION = 1, REQUIRED = 1 };
@@ -120,6 +122,34 @@ cyxla_status cx_function_read(cx_reader reader, cx_function_file *out) {
   CX_VALID(out->signature.data && out->platform.data && out->stablehlo.data,
            "a function lacks its signature, platform or StableHLO");
   return CYXLA_OK;
+}
+
+static cyxla_status read_start(intptr_t file, uint8_t *data, size_t size) {
+  enum { MOST_AT_ONCE = 1 << 30 }; /* macOS and Windows refuse much more */
+  for (size_t at = 0, count = 0; at < size; at += count) {
+    CX_TRY(
+        cx_read(file, at, data + at, size - at < MOST_AT_ONCE ? size - at : MOST_AT_ONCE, &count));
+    if (!count) return cx_fail(CYXLA_IO_ERROR, "The file shrank while it was being read.");
+  }
+  return CYXLA_OK;
+}
+
+static cyxla_status read_whole(intptr_t file, size_t size, cx_arena *arena, const uint8_t **data) {
+  uint8_t first[64], *whole;
+  size_t first_size = size < sizeof first ? size : sizeof first;
+  CX_TRY(read_start(file, first, first_size));
+  CX_TRY(cx_file_check_header(first, first_size, size));
+  CX_NEW(whole, arena, size);
+  *data = whole;
+  return read_start(file, whole, size);
+}
+
+cyxla_status cx_file_read(const char *path, cx_arena *arena, const uint8_t **data, size_t *size) {
+  intptr_t file;
+  CX_TRY(cx_open(path, &file, size));
+  cyxla_status status = read_whole(file, *size, arena, data);
+  cx_close(file);
+  return status;
 }
 
 cyxla_status cx_file_open(const uint8_t *data, size_t size, cx_reader *sections) {

@@ -2,6 +2,7 @@
 #ifndef CX_FILE_H
 #define CX_FILE_H
 
+#include "arena.h"
 #include "reader.h"
 
 /* Views of a function's sections; an absent one has NULL data. */
@@ -13,6 +14,9 @@ typedef struct {
 
 /* Refuses a foreign, newer or truncated file by its first bytes. */
 cyxla_status cx_file_check_header(const uint8_t *start, size_t start_size, size_t file_size);
+
+/* Reads a file, unless those refuse it. */
+cyxla_status cx_file_read(const char *path, cx_arena *arena, const uint8_t **data, size_t *size);
 
 /* Checks the outside of a whole file, and gives its sections. */
 cyxla_status cx_file_open(const uint8_t *data, size_t size, cx_reader *sections);

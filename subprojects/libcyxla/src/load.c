@@ -79,7 +79,7 @@ cyxla_status cyxla_load(const char *path, const cyxla_options *options, cyxla_ex
   cx_arena arena = {0};
   const uint8_t *data = NULL;
   size_t size = 0;
-  cyxla_status status = cx_read_file(path, cx_file_check_header, &arena, &data, &size);
+  cyxla_status status = cx_file_read(path, &arena, &data, &size);
   if (status == CYXLA_OK) status = cyxla_load_memory(data, size, options, out);
   cx_arena_free(arena);
   return status == CYXLA_OK ? status : cx_fail(status, "%s: %s", path, cyxla_last_error());

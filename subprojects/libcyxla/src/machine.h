@@ -2,6 +2,8 @@
 #ifndef CX_MACHINE_H
 #define CX_MACHINE_H
 
+#include <xla_abi/kernel.h>
+
 #include "os.h"
 
 /* XLA's code relies on its mode: round to nearest, no traps, and subnormals taken as zero. */
@@ -30,7 +32,11 @@ static inline void cx_relax(void) { __asm__ volatile("pause"); }
 /* Not zero, and shared with no other living thread. pthread_self, without the call. */
 static inline uintptr_t cx_this_thread(void) {
   uintptr_t thread;
+#ifdef _WIN64
+  __asm__("mov %%gs:0x30, %0" : "=r"(thread));
+#else
   __asm__("mov %%fs:0, %0" : "=r"(thread));
+#endif
   return thread;
 }
 
@@ -56,7 +62,11 @@ static inline void cx_relax(void) { __asm__ volatile("yield"); }
 
 static inline uintptr_t cx_this_thread(void) {
   uintptr_t thread;
+#ifdef __APPLE__
+  __asm__("mrs %0, tpidrro_el0\n and %0, %0, #-8" : "=r"(thread)); /* less the core's number */
+#else
   __asm__("mrs %0, tpidr_el0" : "=r"(thread));
+#endif
   return thread;
 }
 
@@ -67,12 +77,48 @@ static inline uintptr_t cx_this_thread(void) {
 /* OpenBLAS's threaded LU takes over 3 MB of stack, and callers' threads may have far less. */
 enum { CX_RUN_STACK_SIZE = 16 << 20, CX_COMPILE_STACK_SIZE = 64 << 20 };
 
-/* Calls task(argument) on `stack`, or on the caller's if that is no mapping. */
-cyxla_status cx_on_stack(cx_mapping stack, cyxla_status (*task)(void *), void *argument);
+typedef XLA_SYSV cyxla_status cx_stack_task(void *argument);
 
-/* The same below `top`. Meanwhile `*left` is the top of the free part of the caller's stack. */
-__attribute__((visibility("hidden"))) cyxla_status cx_switch_stack(void *argument,
-                                                                   cyxla_status (*task)(void *),
-                                                                   char *top, char **left);
+/* Calls task(argument) on `stack`, or on the caller's if that is no mapping. */
+cyxla_status cx_on_stack(cx_mapping stack, cx_stack_task *task, void *argument);
+
+/* The free part of a stack. Windows must be told the bounds of the one in use. */
+typedef struct {
+  char *top;
+#ifdef _WIN64
+  char *base, *committed, *reserved; /* its end, and the starts of these two parts */
+#endif
+} cx_stack;
+
+static inline cx_stack cx_stack_in(cx_mapping mapping) {
+  cx_stack stack = {.top = mapping.start + mapping.size};
+#ifdef _WIN64
+  stack.base = stack.top;
+  stack.committed = stack.reserved = mapping.start;
+#endif
+  return stack;
+}
+
+/* Calls task(argument) on `stack`. Meanwhile `*left` is the caller's. */
+XLA_SYSV cyxla_status cx_switch_stack(void *argument, cx_stack_task *task, cx_stack *stack,
+                                      cx_stack *left);
+
+/* Windows grows a stack a page at a time, and Linux's code takes a whole frame at once. So this
+ * much is committed before a plan runs. Code with a larger frame asks for the private stack. */
+#ifdef _WIN64
+enum { CX_PREPARED_STACK_SIZE = 128 << 10 };
+
+static inline bool cx_stack_is_prepared(void) {
+  uintptr_t room;
+  __asm__ volatile("mov %%rsp, %0\n sub %%gs:0x10, %0" : "=r"(room));
+  return room >= CX_PREPARED_STACK_SIZE;
+}
+
+void cx_prepare_stack(void);
+#else
+static inline bool cx_stack_is_prepared(void) { return true; }
+
+static inline void cx_prepare_stack(void) {}
+#endif
 
 #endif

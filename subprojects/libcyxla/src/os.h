@@ -1,4 +1,5 @@
-/* Everything that libcyxla asks of the operating system. */
+/* Everything that libcyxla asks of the operating system. os/ has a file for each, and one for what
+ * Linux and macOS share. Paths and messages are UTF-8 on Windows. */
 #ifndef CX_OS_H
 #define CX_OS_H
 
@@ -19,29 +20,41 @@ typedef struct {
 
 /* Zeroed, writable pages. */
 cyxla_status cx_map(size_t size, cx_mapping *out);
-/* Takes away the right to write, and in the same step may grant the right to execute. */
-cyxla_status cx_seal(cx_mapping mapping, bool executable);
+/* Takes away the right to write. */
+cyxla_status cx_seal(cx_mapping mapping);
+/* Pages that this thread may write until it seals them, which it must do even if it then gives up.
+ * From then on any thread may run them. */
+cyxla_status cx_map_code(size_t size, cx_mapping *out);
+cyxla_status cx_seal_code(cx_mapping mapping);
 /* Pages for a stack, with a guard below. They cost memory only once used. */
 cyxla_status cx_map_stack(size_t size, cx_mapping *out);
 void cx_unmap(cx_mapping mapping);
 
-/* Reads a regular file. `check` sees its first bytes and whole size before the rest is read. */
-typedef cyxla_status cx_file_check(const uint8_t *start, size_t start_size, size_t file_size);
-cyxla_status cx_read_file(const char *path, cx_file_check *check, cx_arena *arena,
-                          const uint8_t **data, size_t *size);
+/* Opens a regular file to read it. */
+cyxla_status cx_open(const char *path, intptr_t *file, size_t *size);
+/* Reads up to `size` bytes from `offset`; *count is 0 only at the end. */
+cyxla_status cx_read(intptr_t file, size_t offset, void *data, size_t size, size_t *count);
+void cx_close(intptr_t file);
 
 /* Libraries are opened for good. On failure the message is the loader's. */
 void *cx_library_open(const char *path);
 cx_function cx_library_function(void *library, const char *name);
-#define CX_WHOLE_PROGRAM NULL /* as a library: the program, and all that it was linked with */
-/* A function of the C library or its mathematics, or NULL. `oldest` takes its first version. */
-cx_function cx_system_function(const char *name, bool oldest);
+/* As a library: the program, and except on Windows all that it was linked with. */
+#define CX_WHOLE_PROGRAM NULL
+/* A function of the C library or its mathematics, or NULL. */
+cx_function cx_system_function(const char *name);
+/* The same for a plan, which knows it by Linux's name and calls it by Linux's convention. */
+cx_function cx_system_import(const char *name, bool flush_subnormals);
 
-/* The first file that matches a wildcard pattern, which is relative to this library's folder. */
+/* The first file that matches a wildcard pattern, which is relative to this library's folder. On
+ * Windows only its last part may have a wildcard. */
 bool cx_find_beside(const char *pattern, char path[CX_PATH_SIZE]);
 
-/* NULL if unset or empty. */
-const char *cx_environment(const char *name);
+/* Where LAPACK may be: patterns for cx_find_beside, and names for the loader. NULL ends each. */
+extern const char *const cx_lapack_beside[], *const cx_lapack_on_system[];
+
+/* False if it is unset or empty. */
+bool cx_environment(const char *name, char value[CX_PATH_SIZE]);
 
 /* The lock for what the process shares. Fork waits for it, and so may a library's constructor
  * while the loader is locked, so its holder must call neither the loader nor foreign code. */
@@ -85,7 +98,6 @@ void cx_in_each_child(void (*hook)(void));
 /* Grows in the child at each fork. */
 unsigned cx_fork_generation(void);
 
-/* The kernel's words of CPU capabilities: 0 or 1. */
-uint64_t cx_hardware_capabilities(int word);
+/* On aarch64 only the system knows the CPU, so its file also has cyxla_cpu_has and _cpu_model. */
 
 #endif

@@ -60,10 +60,8 @@ static inline double run_scalars(cyxla_pointer *self, const double *values) {
               : run_scalars_in_pool(self, values);
 }
 
-#define UNUSED(name) void *name __attribute__((unused))
-
-static int enter_generic(const void *const *inputs, void *const *outputs, UNUSED(c), UNUSED(d),
-                         UNUSED(e), cyxla_pointer *self) {
+static int enter_generic(const void *const *inputs, void *const *outputs, CX_UNUSED(c),
+                         CX_UNUSED(d), CX_UNUSED(e), cyxla_pointer *self) {
   return run_arrays(self, inputs, outputs);
 }
 
@@ -72,14 +70,24 @@ static int enter_arrays(void *a, void *b, void *c, void *d, void *e, cyxla_point
   return run_arrays(self, (const void *const *)arrays, arrays + self->input_count);
 }
 
-static double enter_scalars(UNUSED(a), UNUSED(b), UNUSED(c), UNUSED(d), UNUSED(e),
+#ifdef _WIN64
+static double enter_scalars(double x0, double x1, double x2, double x3, CX_UNUSED(e),
+                            cyxla_pointer *self, const double *rest) {
+  double values[CYXLA_SCALARS_LIMIT] = {x0, x1, x2, x3};
+  for (size_t index = 4; index < self->input_count; index++) values[index] = rest[index - 4];
+  return run_scalars(self, values);
+}
+#else
+static double enter_scalars(CX_UNUSED(a), CX_UNUSED(b), CX_UNUSED(c), CX_UNUSED(d), CX_UNUSED(e),
                             cyxla_pointer *self, double x0, double x1, double x2, double x3,
                             double x4, double x5, double x6, double x7) {
   return run_scalars(self, (double[CYXLA_SCALARS_LIMIT]){x0, x1, x2, x3, x4, x5, x6, x7});
 }
+#endif
 
-__attribute__((noinline)) static double enter_quad(int count, const double *values, UNUSED(c),
-                                                   UNUSED(d), UNUSED(e), cyxla_pointer *self) {
+__attribute__((noinline)) static double enter_quad(int count, const double *values, CX_UNUSED(c),
+                                                   CX_UNUSED(d), CX_UNUSED(e),
+                                                   cyxla_pointer *self) {
   if ((size_t)count == self->input_count) return run_scalars(self, values);
   cx_say(
       "The function was compiled for %zu arguments, but was called with %d. Give the variables of "
@@ -96,7 +104,7 @@ static double enter_quad_of_one(int count, const double *values, void *c, void *
 }
 
 static int enter_log_density(size_t count, const double *x, double *gradient, double *logp,
-                             UNUSED(data), cyxla_pointer *self) {
+                             CX_UNUSED(data), cyxla_pointer *self) {
   size_t wanted = self->executable->signature.specs[0].bytes / sizeof(double);
   if (count == wanted) return -run_arrays(self, (const void *[]){x}, (void *[]){logp, gradient});
   cx_say("The density was compiled for %zu numbers, but was called with %zu.", wanted, count);

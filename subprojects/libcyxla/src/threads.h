@@ -2,11 +2,11 @@
 #ifndef CX_THREADS_H
 #define CX_THREADS_H
 
-#include <stddef.h>
+#include <xla_abi/kernel.h>
 
 enum { CX_MOST_THREADS = 64 };
 
-typedef void cx_task(void *closure, size_t index);
+typedef XLA_SYSV void cx_task(void *closure, size_t index);
 
 /* Calls task(closure, index) once for each index below `count`, in the caller's floating-point
  * mode, on at most `threads` threads of which the caller is one. It cannot fail: the caller does

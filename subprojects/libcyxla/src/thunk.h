@@ -4,8 +4,12 @@
 
 #include "os.h"
 
-/* Maps a function that puts `closure` in the sixth integer argument and jumps to `entry`. The
- * caller unmaps *out, also after a failure. */
+/* An argument that only fills a place before the closure. */
+#define CX_UNUSED(name) void *name __attribute__((unused))
+
+/* Maps a function that puts `closure` in the sixth integer argument and goes on to `entry`. On
+ * Windows the seventh then points to the fifth and later ones of its own caller. The caller unmaps
+ * *out, also after a failure. */
 cyxla_status cx_thunk_map(cx_function entry, void *closure, cx_mapping *out);
 
 #endif

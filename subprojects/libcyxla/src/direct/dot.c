@@ -1,15 +1,27 @@
 /* Batches of row-major matrix products: by BLAS, or by plain loops for integers and on a machine
  * without one. */
-#include <complex.h>
-
 #include "direct/routines.h"
 #include "lapack/library.h"
 
 /* The step's numbers. The product is m by n, and sums over k. */
 enum { DTYPE, BATCH, M, N, K, LEFT_TRANSPOSED, RIGHT_TRANSPOSED };
 
-/* Integers are multiplied unsigned and wide, which wraps as XLA does and is defined in C. */
-#define DEFINE_LOOPS(name, type, wide) \
+/* Integers are multiplied unsigned and at least as wide as an int, which wraps as XLA does and is
+ * defined in C. */
+#define ADD_PRODUCT(sum, left, right) ((sum) += 1u * (left) * (right))
+
+/* Spelled out, since Microsoft's C library has no complex numbers. */
+typedef struct {
+  float real, imaginary;
+} complex64;
+typedef struct {
+  double real, imaginary;
+} complex128;
+#define ADD_COMPLEX_PRODUCT(sum, left, right) \
+  ((sum).real += (left).real * (right).real - (left).imaginary * (right).imaginary, \
+   (sum).imaginary += (left).real * (right).imaginary + (left).imaginary * (right).real)
+
+#define DEFINE_LOOPS(name, type, add) \
   static void name(const uint64_t *numbers, const void *left, const void *right, void *result) { \
     size_t m = numbers[M], n = numbers[N], k = numbers[K]; \
     size_t down = numbers[RIGHT_TRANSPOSED] ? 1 : n, across = numbers[RIGHT_TRANSPOSED] ? k : 1; \
@@ -17,23 +29,23 @@ enum { DTYPE, BATCH, M, N, K, LEFT_TRANSPOSED, RIGHT_TRANSPOSED };
       type *sums = (type *)result + row * n; \
       memset(sums, 0, n * sizeof(type)); \
       for (size_t at = 0; at < k; at++) { \
-        wide factor = \
+        type factor = \
             ((const type *)left)[numbers[LEFT_TRANSPOSED] ? at * m + row : row * k + at]; \
         const type *terms = (const type *)right + at * down; \
         for (size_t column = 0; column < n; column++) \
-          sums[column] = (type)(sums[column] + factor * terms[column * across]); \
+          add(sums[column], factor, terms[column * across]); \
       } \
     } \
   }
 
-DEFINE_LOOPS(multiply_8, uint8_t, uint32_t)
-DEFINE_LOOPS(multiply_16, uint16_t, uint32_t)
-DEFINE_LOOPS(multiply_32, uint32_t, uint32_t)
-DEFINE_LOOPS(multiply_64, uint64_t, uint64_t)
-DEFINE_LOOPS(multiply_float, float, float)
-DEFINE_LOOPS(multiply_double, double, double)
-DEFINE_LOOPS(multiply_complex64, float complex, float complex)
-DEFINE_LOOPS(multiply_complex128, double complex, double complex)
+DEFINE_LOOPS(multiply_8, uint8_t, ADD_PRODUCT)
+DEFINE_LOOPS(multiply_16, uint16_t, ADD_PRODUCT)
+DEFINE_LOOPS(multiply_32, uint32_t, ADD_PRODUCT)
+DEFINE_LOOPS(multiply_64, uint64_t, ADD_PRODUCT)
+DEFINE_LOOPS(multiply_float, float, ADD_PRODUCT)
+DEFINE_LOOPS(multiply_double, double, ADD_PRODUCT)
+DEFINE_LOOPS(multiply_complex64, complex64, ADD_COMPLEX_PRODUCT)
+DEFINE_LOOPS(multiply_complex128, complex128, ADD_COMPLEX_PRODUCT)
 
 static const float one_float[2] = {1};
 static const double one_double[2] = {1}, zero[2];

@@ -22,11 +22,9 @@ static cyxla_status fix_up(cx_mapping image, uint64_t kind, uint64_t at, uint64_
   return CYXLA_OK;
 }
 
-cyxla_status cx_image_load(cx_reader *reader, cx_plan *plan) {
+static cyxla_status fill(cx_reader *reader, cx_reader code, cx_plan *plan) {
   cx_arena *arena = &plan->arena;
   cx_mapping *out = &plan->code;
-  cx_reader code = cx_blob(reader);
-  CX_TRY(cx_map(code.size, out));
   if (code.size) memcpy(out->start, code.data, code.size);
 
   size_t import_count = cx_count(reader, 1);
@@ -50,5 +48,13 @@ cyxla_status cx_image_load(cx_reader *reader, cx_plan *plan) {
     CX_TRY(fix_up(*out, kind, at, bases[base] + addend));
   }
   CX_VALID(!reader->bad, "a plan's code is cut short");
-  return cx_seal(*out, true);
+  return CYXLA_OK;
+}
+
+cyxla_status cx_image_load(cx_reader *reader, cx_plan *plan) {
+  cx_reader code = cx_blob(reader);
+  CX_TRY(cx_map_code(code.size, &plan->code));
+  cyxla_status filled = fill(reader, code, plan);
+  CX_TRY(cx_seal_code(plan->code));
+  return filled;
 }

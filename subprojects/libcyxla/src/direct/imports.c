@@ -5,6 +5,7 @@
 #include "direct/imports.h"
 
 #include <string.h>
+#include <xla_abi/kernel.h>
 
 static uint32_t bits_of(float value) {
   uint32_t bits;
@@ -23,13 +24,13 @@ static uint32_t round_off(uint32_t bits, unsigned count) {
   return (bits + (1u << (count - 1)) - 1 + (bits >> count & 1)) >> count;
 }
 
-static float float_to_bfloat16(float value) {
+static XLA_SYSV float float_to_bfloat16(float value) {
   uint32_t bits = bits_of(value);
   bool nan = (bits & 0x7fffffff) > 0x7f800000;
   return from_bits(nan ? bits >> 16 | 0x40 : round_off(bits, 16));
 }
 
-static float float_to_float16(float value) {
+static XLA_SYSV float float_to_float16(float value) {
   uint32_t sign = bits_of(value) >> 16 & 0x8000, size = bits_of(value) & 0x7fffffff;
   uint32_t exponent = size >> 23;
   if (size > 0x7f800000) return from_bits(sign | 0x7e00);
@@ -39,16 +40,16 @@ static float float_to_float16(float value) {
   return from_bits(sign | round_off((size & 0x7fffff) | 0x800000, 126 - exponent));
 }
 
-static float float16_to_float(float half) {
+static XLA_SYSV float float16_to_float(float half) {
   uint32_t sign = (bits_of(half) & 0x8000) << 16, size = bits_of(half) & 0x7fff;
   if (size >= 0x7c00) return from_bits(sign | 0x7f800000 | size << 13);
   if (size >= 0x400) return from_bits(sign | ((size << 13) + ((127 - 15) << 23)));
   return from_bits(sign | bits_of((float)size * 0x1p-24f));
 }
 
-static float double_to_bfloat16(double value) { return float_to_bfloat16((float)value); }
+static XLA_SYSV float double_to_bfloat16(double value) { return float_to_bfloat16((float)value); }
 
-static float double_to_float16(double value) { return float_to_float16((float)value); }
+static XLA_SYSV float double_to_float16(double value) { return float_to_float16((float)value); }
 
 static const struct {
   const char *name;
@@ -61,10 +62,8 @@ static const struct {
     {"__extendhfsf2", (cx_function)float16_to_float},
 };
 
-/* With subnormals flushed, glibc's newer logarithms give nonsense for one. The first versions,
- * which jaxlib is linked against, take it for zero. Only mathematics needs those. */
 cx_function cx_import(const char *name, bool flush_subnormals) {
   for (size_t index = 0; index < CX_COUNT(conversions); index++)
     if (strcmp(conversions[index].name, name) == 0) return conversions[index].function;
-  return cx_system_function(name, flush_subnormals && strncmp(name, "mem", 3));
+  return cx_system_import(name, flush_subnormals);
 }

@@ -3,6 +3,7 @@
 #include "direct/image.h"
 #include "direct/run.h"
 #include "direct/steps.h"
+#include "direct/x18.h"
 #include "machine.h"
 
 enum { PLAN_VERSION = 2, FLUSH_SUBNORMALS = 1 };
@@ -53,11 +54,14 @@ static cyxla_status read_plan(cx_reader *reader, const cx_signature *signature, 
     return cx_fail(CYXLA_UNSUPPORTED, "The plan's scratch memory exceeds the limit of 1 TiB.");
   CX_TRY(cx_map(constants.size, &plan->constants));
   if (constants.size) memcpy(plan->constants.start, constants.data, constants.size);
-  CX_TRY(cx_seal(plan->constants, false));
+  CX_TRY(cx_seal(plan->constants));
 
   CX_TRY(cx_image_load(reader, plan));
   CX_TRY(cx_steps_load(reader, signature, plan));
   CX_VALID(!reader->bad && !reader->size, "a plan has the wrong length");
+#ifdef CX_SYSTEM_OWNS_X18
+  CX_TRY(cx_check_x18(plan));
+#endif
   return CYXLA_OK;
 }
 

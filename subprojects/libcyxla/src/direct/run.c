@@ -1,4 +1,5 @@
-/* The direct engine: runs a plan's steps. */
+/* The direct engine: runs a plan's steps. What calls generated code has that code's convention, so
+ * that on Windows registers are saved once for a whole plan. */
 #include "direct/run.h"
 
 #include "direct/binding.h"
@@ -9,14 +10,15 @@
 
 /* A plan that is one kernel in the caller's floating-point mode is unrolled code, which always
  * returns NULL. Taking that for CYXLA_OK turns the call into a jump, which saves a nanosecond. */
-typedef cyxla_status lone_kernel(const xla_kernel_frame *frame);
+typedef XLA_SYSV cyxla_status lone_kernel(const xla_kernel_frame *frame);
 
 /* What a calling kernel is given. It is the plan's first step, and runs the others itself. */
 typedef struct calling_frame {
   xla_kernel_frame base;
   /* Runs a step on these arrays. The kernel returns a failure at once. */
-  cyxla_status (*call)(const struct calling_frame *frame, size_t step, void *const *arrays);
-  void (*spread)(const struct calling_frame *frame, cx_task *task, void *closure, size_t count);
+  cyxla_status(XLA_SYSV *call)(const struct calling_frame *frame, size_t step, void *const *arrays);
+  void(XLA_SYSV *spread)(const struct calling_frame *frame, cx_task *task, void *closure,
+                         size_t count);
   struct direct_context *context;
 } calling_frame;
 
@@ -27,8 +29,8 @@ typedef struct direct_context {
   lone_kernel *kernel;
   xla_kernel_frame frame;
   cx_ffi_operands ffi_operands;
-  const cx_step *step; /* the one on the private stack */
-  char *callers_stack; /* its top, while a calling kernel is on the private one */
+  const cx_step *step;    /* the one on the private stack */
+  cx_stack callers_stack; /* while a calling kernel is on the private one */
 } direct_context;
 
 static const uint64_t first_workgroup[3];
@@ -43,7 +45,7 @@ typedef struct {
   atomic_bool failed;
 } workgroups;
 
-static void run_workgroup(void *closure, size_t index) {
+static XLA_SYSV void run_workgroup(void *closure, size_t index) {
   workgroups *all = closure;
   const uint64_t *counts = all->step->numbers + 1;
   uint64_t at[3] = {index % counts[0], index / counts[0] % counts[1],
@@ -52,8 +54,8 @@ static void run_workgroup(void *closure, size_t index) {
   if (((xla_kernel *)all->step->code)(&frame)) all->failed = true;
 }
 
-static inline cyxla_status run_kernel(const direct_context *context, const cx_step *step,
-                                      const xla_kernel_argument *arguments) {
+static inline XLA_SYSV cyxla_status run_kernel(const direct_context *context, const cx_step *step,
+                                               const xla_kernel_argument *arguments) {
   const uint64_t *counts = step->numbers + 1;
   if (CX_UNLIKELY((counts[0] | counts[1] | counts[2]) > 1)) {
     workgroups all = {step, arguments, false};
@@ -66,7 +68,7 @@ static inline cyxla_status run_kernel(const direct_context *context, const cx_st
 }
 
 /* The steps that compute, and so may need a large stack. */
-static cyxla_status run_routine(void *argument) {
+static XLA_SYSV cyxla_status run_routine(void *argument) {
   direct_context *context = argument;
   const cx_step *step = context->step;
   const xla_kernel_argument *arguments = context->binding.arguments + step->first_slice;
@@ -87,31 +89,33 @@ static cyxla_status run_routine(void *argument) {
   return CYXLA_OK;
 }
 
-static cyxla_status call_step(const calling_frame *frame, size_t number, void *const *arrays) {
+static XLA_SYSV cyxla_status call_step(const calling_frame *frame, size_t number,
+                                       void *const *arrays) {
   direct_context *context = frame->context;
   const cx_plan *plan = context->base.executable->program;
   const cx_step *step = context->step = &plan->steps[number];
   for (size_t index = 0; index < step->slice_count; index++)
     context->binding.arguments[step->first_slice + index].data = arrays[index];
   if (step->private_stack) return run_routine(context);
-  char *left;
-  return cx_switch_stack(context, run_routine, context->callers_stack, &left);
+  cx_stack left;
+  return cx_switch_stack(context, run_routine, &context->callers_stack, &left);
 }
 
-static void spread_tasks(const calling_frame *frame, cx_task *task, void *closure, size_t count) {
+static XLA_SYSV void spread_tasks(const calling_frame *frame, cx_task *task, void *closure,
+                                  size_t count) {
   cx_spread(task, closure, count, frame->context->base.executable->threads);
 }
 
-static cyxla_status run_calling_kernel(direct_context *context, const cx_plan *plan) {
+static XLA_SYSV cyxla_status run_calling_kernel(direct_context *context, const cx_plan *plan) {
   const cx_step *step = plan->steps;
   calling_frame frame = {{NULL, NULL, step->slice_count, context->binding.arguments},
                          call_step,
                          spread_tasks,
                          context};
-  cyxla_status (*kernel)(void *) = (cyxla_status (*)(void *))step->code;
-  cx_mapping stack = context->base.stack;
-  if (!stack.size) return kernel(&frame);
-  return cx_switch_stack(&frame, kernel, stack.start + stack.size, &context->callers_stack);
+  cx_stack_task *kernel = (cx_stack_task *)step->code;
+  if (!context->base.stack.size) return kernel(&frame);
+  cx_stack own = cx_stack_in(context->base.stack);
+  return cx_switch_stack(&frame, kernel, &own, &context->callers_stack);
 }
 
 /* A predicate takes the first branch if true; an index out of range takes the last. */
@@ -130,7 +134,7 @@ static bool count_down(void *counter) {
   return true;
 }
 
-static cyxla_status run_steps(direct_context *context, const cx_plan *plan) {
+static XLA_SYSV cyxla_status run_steps(direct_context *context, const cx_plan *plan) {
   if (plan->step_count && plan->steps->operation == CX_CALLING_KERNEL)
     return run_calling_kernel(context, plan);
   for (size_t next = 0; next < plan->step_count;) {
@@ -169,7 +173,7 @@ static void copy_all(const cx_copy *copy, const cx_copy *end) {
   for (; copy < end; copy++) memcpy(copy->to, copy->from, copy->size);
 }
 
-static cyxla_status run_bound(direct_context *context) {
+static XLA_SYSV cyxla_status run_bound(direct_context *context) {
   const cx_binding *binding = &context->binding;
   const cx_plan *plan = context->base.executable->program;
   copy_all(binding->copies, binding->copies + binding->copies_before);
@@ -195,6 +199,7 @@ __attribute__((noinline)) static cyxla_status run_plan(cyxla_context *base,
   if (!binding->valid ||
       !cx_same_arrays(binding, inputs, binding->input_count, outputs, binding->output_count))
     CX_TRY(cx_bind(binding, base->executable, inputs, outputs));
+  cx_prepare_stack();
   if (context->kernel && binding->in_place) return context->kernel(&context->frame);
   return run_bound(context);
 }
@@ -205,7 +210,7 @@ __attribute__((noinline)) static cyxla_status run_plan(cyxla_context *base,
   static cyxla_status run_##INPUTS##_##OUTPUTS(cyxla_context *base, const void *const *inputs, \
                                                void *const *outputs) { \
     direct_context *context = (direct_context *)base; \
-    if (CX_UNLIKELY(!context->binding.in_place) || \
+    if (CX_UNLIKELY(!context->binding.in_place || !cx_stack_is_prepared()) || \
         !cx_same_arrays(&context->binding, inputs, INPUTS, outputs, OUTPUTS)) \
       return run_plan(base, inputs, outputs); \
     return context->kernel(&context->frame); \

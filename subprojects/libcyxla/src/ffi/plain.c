@@ -1,5 +1,4 @@
-/* On both processors integers and floats travel in registers of their own, in order, and a function
- * ignores the arguments that it does not have. So one prototype serves for all. */
+/* A function ignores the arguments that it does not have, so one prototype serves for all. */
 #include "ffi/plain.h"
 
 #include <string.h>
@@ -12,10 +11,52 @@ enum { MOST_WORDS = 12, MOST_FLOATS = 8, MOST_PARAMETERS = MOST_WORDS + MOST_FLO
 /* The attribute has two bits for each parameter, from the lowest on. */
 enum { BY_VALUE = 1, INPUT_ARRAY = 2, OUTPUT_ARRAY = 3 };
 
+#define FROM(array, k) array[k], array[k + 1], array[k + 2], array[k + 3]
+
+/* Where the arguments are laid out. */
+typedef struct {
+  size_t word_count, float_count, stack_bytes;
+  bool starts_with_float;
+  uint64_t words[MOST_WORDS];
+  double floats[MOST_PARAMETERS];
+} places;
+
+#ifdef _WIN64
+/* Each argument has the place of its position. A double that is passed to `...` travels in both
+ * kinds of register, so only the type of the first must be told. */
+static void *place_of(places *all, bool is_float, size_t width) {
+  (void)width;
+  size_t position = all->word_count + all->float_count;
+  if (!position) all->starts_with_float = is_float;
+  return position || is_float ? (void *)&all->floats[position] : (void *)all->words;
+}
+
+#define REST(f) f[1], f[2], f[3], FROM(f, 4), FROM(f, 8), FROM(f, 12), FROM(f, 16)
+#define CALL(type, function, all) \
+  (all.starts_with_float ? ((type (*)(double, ...))function)(all.floats[0], REST(all.floats)) \
+                         : ((type (*)(uint64_t, ...))function)(all.words[0], REST(all.floats)))
+#else
+/* Integers and floats travel in registers of their own, in order. */
+static void *place_of(places *all, bool is_float, size_t width) {
+  if (is_float) return &all->floats[all->float_count];
+#ifdef CX_PACKS_STACK_ARGUMENTS
+  enum { REGISTERS = 8 };
+  if (all->word_count >= REGISTERS) {
+    size_t at = all->stack_bytes + all->stack_bytes % width;
+    all->stack_bytes = at + width;
+    return (char *)&all->words[REGISTERS] + at;
+  }
+#endif
+  (void)width;
+  return &all->words[all->word_count];
+}
+
 #define FOUR(type) type, type, type, type
 #define PARAMETERS FOUR(double), FOUR(double), FOUR(uint64_t), FOUR(uint64_t), FOUR(uint64_t)
-#define FROM(array, k) array[k], array[k + 1], array[k + 2], array[k + 3]
-#define ARGUMENTS FROM(floats, 0), FROM(floats, 4), FROM(words, 0), FROM(words, 4), FROM(words, 8)
+#define CALL(type, function, all) \
+  ((type (*)(PARAMETERS))function)(FROM(all.floats, 0), FROM(all.floats, 4), FROM(all.words, 0), \
+                                   FROM(all.words, 4), FROM(all.words, 8))
+#endif
 
 typedef struct {
   char *at;
@@ -25,11 +66,10 @@ typedef struct {
 } parameter;
 
 cx_function cx_plain_look_up(const char *name) {
-  if (!strncmp(name, "libm.", strlen("libm.")))
-    return cx_system_function(name + strlen("libm."), false);
+  if (!strncmp(name, "libm.", strlen("libm."))) return cx_system_function(name + strlen("libm."));
   /* A program's own gamma, if that is missing, must not become libm's. */
   cx_function found = cx_library_function(NULL, name);
-  return found == cx_system_function(name, false) ? NULL : found;
+  return found == cx_system_function(name) ? NULL : found;
 }
 
 static size_t elements_of(const xla_ffi_Buffer *buffer) {
@@ -61,10 +101,9 @@ static bool call_all(const xla_ffi_CallFrame *frame, cx_function function) {
   const xla_ffi_Scalar *attribute = frame->attrs.attrs[0];
   if (attribute->dtype != XLA_U64) return false;
   const xla_ffi_Buffer *result = frame->rets.rets[0];
-  size_t calls = elements_of(result), count = 0, word_count = 0, float_count = 0;
+  size_t calls = elements_of(result), count = 0;
   int64_t inputs = 0, outputs = 1;
-  uint64_t words[MOST_WORDS] = {0};
-  double floats[MOST_FLOATS] = {0};
+  places all = {0};
   parameter parameters[MOST_PARAMETERS];
   for (uint64_t kinds = *(const uint64_t *)attribute->value; kinds && calls; kinds >>= 2) {
     unsigned kind = kinds & 3;
@@ -76,9 +115,10 @@ static bool call_all(const xla_ffi_CallFrame *frame, cx_function function) {
     bool is_float = type == XLA_F64 || type == XLA_F32;
     size_t width = width_of(buffer->dtype), elements = elements_of(buffer);
     if (!width || (type && elements != calls) ||
-        (is_float ? float_count == MOST_FLOATS : word_count == MOST_WORDS))
+        (is_float ? all.float_count == MOST_FLOATS : all.word_count == MOST_WORDS))
       return false;
-    void *slot = is_float ? (void *)&floats[float_count++] : (void *)&words[word_count++];
+    void *slot = place_of(&all, is_float, type ? width : sizeof(void *));
+    ++*(is_float ? &all.float_count : &all.word_count);
     size_t step = width * (type ? 1 : elements / calls);
     parameters[count++] = (parameter){buffer->data, step, type, slot};
     if (kind == OUTPUT_ARRAY && elements) memset(buffer->data, 0, width * elements);
@@ -86,11 +126,11 @@ static bool call_all(const xla_ffi_CallFrame *frame, cx_function function) {
   for (size_t call = 0; call < calls; call++) {
     for (parameter *p = parameters; p < parameters + count; p->at += p->step, p++) load(p);
     if (result->dtype == XLA_F64) {
-      ((double *)result->data)[call] = ((double (*)(PARAMETERS))function)(ARGUMENTS);
+      ((double *)result->data)[call] = CALL(double, function, all);
     } else if (result->dtype == XLA_F32) {
-      ((float *)result->data)[call] = ((float (*)(PARAMETERS))function)(ARGUMENTS);
+      ((float *)result->data)[call] = CALL(float, function, all);
     } else {
-      uint64_t word = ((uint64_t (*)(PARAMETERS))function)(ARGUMENTS);
+      uint64_t word = CALL(uint64_t, function, all);
       size_t width = width_of(result->dtype);
       if (width)
         memcpy((char *)result->data + call * width, &word, width);
@@ -101,10 +141,8 @@ static bool call_all(const xla_ffi_CallFrame *frame, cx_function function) {
   return true;
 }
 
-#define UNUSED(name) void *name __attribute__((unused))
-
-static xla_ffi_error *handle(xla_ffi_CallFrame *frame, UNUSED(b), UNUSED(c), UNUSED(d), UNUSED(e),
-                             cx_function function) {
+static xla_ffi_error *handle(xla_ffi_CallFrame *frame, CX_UNUSED(b), CX_UNUSED(c), CX_UNUSED(d),
+                             CX_UNUSED(e), cx_function function) {
   xla_ffi_metadata_query *query = (xla_ffi_metadata_query *)frame->extension_start;
   if (query && query->type == XLA_FFI_METADATA_QUERY) {
     query->metadata->api_version = frame->api->api_version;

@@ -3,17 +3,13 @@
 #include <stdio.h>
 #include <string.h>
 
-/* How builds spell their symbols: SciPy's wheel, plain Fortran, NumPy's wheel, and two ways to mark
- * 64-bit integers. A name does not tell their width: Debian's 64-bit builds have the plain ones. */
+/* How builds spell their symbols: SciPy's wheel, Apple's newer Accelerate, plain Fortran, NumPy's
+ * wheel, and two ways to mark 64-bit integers. A name does not tell their width: Debian's 64-bit
+ * builds have the plain ones. */
 static const struct spelling {
   const char *prefix, *suffix;
-} spellings[] = {{"scipy_", "_"}, {"", "_"}, {"scipy_", "_64_"}, {"", "_64_"}, {"", "64_"}};
-
-/* From a wheel's cyxla/lib, then from a conda or other prefix's lib. */
-static const char *const beside[] = {"../../scipy.libs/libscipy_openblas*.so",
-                                     "../../numpy.libs/libscipy_openblas*.so", "libopenblas.so.0",
-                                     "liblapack.so.3"};
-static const char *const on_the_system[] = {"libopenblas.so.0", "liblapack.so.3"};
+} spellings[] = {{"scipy_", "_"},    {"", "$NEWLAPACK"}, {"", "_"},
+                 {"scipy_", "_64_"}, {"", "_64_"},       {"", "64_"}};
 
 /* Set once, under the lock, and `library` last. */
 static void *_Atomic library;
@@ -93,16 +89,14 @@ static cyxla_status adopt(const char *path) {
 
 static cyxla_status search(void) {
   if (library) return CYXLA_OK;
-  const char *named = cx_environment("CYXLA_LAPACK");
-  if (named && adopt(named) != CYXLA_OK)
+  char path[CX_PATH_SIZE];
+  if (cx_environment("CYXLA_LAPACK", path) && adopt(path) != CYXLA_OK)
     return cx_fail(CYXLA_NOT_FOUND, "%s Correct or unset CYXLA_LAPACK.", cyxla_last_error());
   cx_message earlier;
   cx_message_save(&earlier);
-  char path[CX_PATH_SIZE];
-  for (size_t index = 0; !library && index < CX_COUNT(beside); index++)
-    if (cx_find_beside(beside[index], path)) adopt(path);
-  for (size_t index = 0; !library && index < CX_COUNT(on_the_system); index++)
-    adopt(on_the_system[index]);
+  for (const char *const *pattern = cx_lapack_beside; !library && *pattern; pattern++)
+    if (cx_find_beside(*pattern, path)) adopt(path);
+  for (const char *const *name = cx_lapack_on_system; !library && *name; name++) adopt(*name);
   cx_message_restore(&earlier);
   if (library) return CYXLA_OK;
   return cx_fail(CYXLA_NOT_FOUND,

@@ -1,6 +1,4 @@
 /* Finds a plugin for a C program that names none. Python has a fuller search of its own. */
-#include <stdio.h>
-
 #include "pjrt/client.h"
 
 /* From a wheel's cyxla/lib; then from a conda prefix's lib. TPUs are left out, since libtpu
@@ -21,18 +19,15 @@ enum { MOST_CLIENTS = 16 };
 static cyxla_client *_Atomic clients[MOST_CLIENTS];
 
 static cyxla_status locate(const char *platform, char path[CX_PATH_SIZE]) {
-  const char *named = cx_environment("CYXLA_PJRT_PLUGIN");
-  if (named) {
-    snprintf(path, CX_PATH_SIZE, "%s", named);
-    return CYXLA_OK;
-  }
+  if (cx_environment("CYXLA_PJRT_PLUGIN", path)) return CYXLA_OK;
   for (size_t index = 0; index < CX_COUNT(places); index++)
     if (!strcmp(places[index].platform, platform) && cx_find_beside(places[index].pattern, path))
       return CYXLA_OK;
-  return cx_fail(CYXLA_NOT_FOUND,
-                 "No PJRT plugin for %s is installed beside libcyxla. Install one (for the CPU, "
-                 "`pip install xla-cpu-pjrt`), or set CYXLA_PJRT_PLUGIN to its path.",
-                 platform);
+  return cx_fail(
+      CYXLA_NOT_FOUND,
+      "No PJRT plugin for %s is installed beside libcyxla. Install one (for the CPU on Linux, "
+      "`pip install xla-cpu-pjrt`), or set CYXLA_PJRT_PLUGIN to its path.",
+      platform);
 }
 
 cyxla_status cx_default_client(const char *platform, cyxla_client **out) {

@@ -1,4 +1,3 @@
-#define _GNU_SOURCE /* memmem */
 #include "pjrt/load.h"
 
 #include "lapack/targets.h"
@@ -69,7 +68,7 @@ static cyxla_status complete_options(cx_reader *options, const cx_pjrt_program *
   return CYXLA_OK;
 }
 
-static cyxla_status compile_here(void *argument) {
+static XLA_SYSV cyxla_status compile_here(void *argument) {
   const compilation *job = argument;
   const cyxla_client *client = job->program->client;
   if (job->serialized.data) {
@@ -173,6 +172,12 @@ cyxla_status cx_pjrt_load(const cx_function_file *function, const cyxla_options 
   return cx_pjrt_check_outputs(job.program, &executable->signature);
 }
 
+static bool contains(cx_reader whole, cx_reader part) {
+  for (size_t at = 0; at + part.size <= whole.size; at++)
+    if (whole.data[at] == *part.data && !memcmp(whole.data + at, part.data, part.size)) return true;
+  return false;
+}
+
 /* Text and bytecode both spell their targets out, so a search finds the handlers that they need. */
 static cyxla_status use_named_targets(cx_reader code, const cx_handler *handler,
                                       cx_pjrt_program *program) {
@@ -180,7 +185,7 @@ static cyxla_status use_named_targets(cx_reader code, const cx_handler *handler,
   for (; handler; handler = handler->next) {
     cx_reader target = {(const uint8_t *)handler->target, strlen(handler->target), false};
     if (!(handler->flags & CX_ROLES) && !strcmp(handler->platform, platform) &&
-        memmem(code.data, code.size, target.data, target.size))
+        contains(code, target))
       CX_TRY(use_target(target, platform, program));
   }
   return CYXLA_OK;

@@ -165,7 +165,7 @@ static cyxla_status fetch(pjrt_context *context, size_t index) {
   return CYXLA_OK;
 }
 
-static cyxla_status run_here(void *argument) {
+static XLA_SYSV cyxla_status run_here(void *argument) {
   pjrt_context *context = argument;
   cyxla_status status = send_inputs(context);
   if (status == CYXLA_OK) status = launch(context);

@@ -6,6 +6,13 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* The code is always compiled for Linux, so on Windows its convention is not the system's. */
+#ifdef _WIN64
+#define XLA_SYSV __attribute__((sysv_abi))
+#else
+#define XLA_SYSV
+#endif
+
 typedef struct {
   void *data;
   size_t size;
@@ -19,12 +26,12 @@ typedef struct {
 } xla_kernel_frame;
 
 /* Returns NULL for success. */
-typedef void *xla_kernel(const xla_kernel_frame *frame);
+typedef XLA_SYSV void *xla_kernel(const xla_kernel_frame *frame);
 
 /* A sort's "less than". Its values are lhs0, rhs0, lhs1, rhs1, ... Nothing in an executable
  * tells which of the two forms it holds: that depends on the version of jaxlib. */
-typedef bool xla_returning_comparator(const void **values);
-typedef void xla_storing_comparator(bool *result, void *, const void **values, void *, void *,
-                                    void *);
+typedef XLA_SYSV bool xla_returning_comparator(const void **values);
+typedef XLA_SYSV void xla_storing_comparator(bool *result, void *, const void **values, void *,
+                                             void *, void *);
 
 #endif

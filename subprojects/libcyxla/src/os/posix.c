@@ -1,22 +1,19 @@
-#define _GNU_SOURCE
-#include "os.h"
+/* What Linux and macOS share. */
+#include "os/posix.h"
 
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
 #include <limits.h>
-#include <linux/futex.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -58,19 +55,6 @@ bool cx_start_thread(void *(*body)(void *), void *argument, size_t stack_size) {
   pthread_sigmask(SIG_SETMASK, &callers, NULL);
   pthread_attr_destroy(&attributes);
   return started;
-}
-
-void cx_sleep_while(atomic_uint *word, unsigned value) {
-  syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, value, NULL, NULL, 0);
-}
-
-void cx_wake_all(atomic_uint *word) {
-  syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
-}
-
-size_t cx_core_count(void) {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) ? 1 : (size_t)CPU_COUNT(&cores);
 }
 
 void cx_in_each_child(void (*hook)(void)) { pthread_atfork(NULL, NULL, hook); }
@@ -117,37 +101,37 @@ __attribute__((constructor)) static void start(void) {
 
 const char *cyxla_library_path(void) { return *library_path ? library_path : NULL; }
 
-static cyxla_status fail_with_errno(cyxla_status status, const char *action) {
-  char text[128];
-  return cx_fail(status, "%s: %s.", action, strerror_r(errno, text, sizeof text));
-}
-
-static cyxla_status map(size_t size, int flags, cx_mapping *out) {
+cyxla_status cx_map_with(size_t size, int rights, int flags, cx_mapping *out) {
   *out = (cx_mapping){0};
   if (!size) return CYXLA_OK;
   void *start =
-      mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
-  if (start == MAP_FAILED) return fail_with_errno(CYXLA_OUT_OF_MEMORY, "Cannot map memory");
+      mmap(NULL, size, PROT_READ | PROT_WRITE | rights, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
+  if (start == MAP_FAILED) return cx_fail_with_errno(CYXLA_OUT_OF_MEMORY, "Cannot map memory");
   *out = (cx_mapping){start, size};
   return CYXLA_OK;
 }
 
-cyxla_status cx_map(size_t size, cx_mapping *out) { return map(size, 0, out); }
+cyxla_status cx_protect(cx_mapping mapping, int rights, const char *action) {
+  if (!mapping.size || mprotect(mapping.start, mapping.size, rights) == 0) return CYXLA_OK;
+  return cx_fail_with_errno(errno == ENOMEM ? CYXLA_OUT_OF_MEMORY : CYXLA_UNSUPPORTED, action);
+}
 
-cyxla_status cx_seal(cx_mapping mapping, bool executable) {
-  if (!mapping.size) return CYXLA_OK;
-  if (executable) __builtin___clear_cache(mapping.start, mapping.start + mapping.size);
-  if (mprotect(mapping.start, mapping.size, PROT_READ | (executable ? PROT_EXEC : 0)))
-    return fail_with_errno(errno == ENOMEM ? CYXLA_OUT_OF_MEMORY : CYXLA_UNSUPPORTED,
-                           executable ? "Cannot make code executable" : "Cannot protect constants");
-  return CYXLA_OK;
+cyxla_status cx_map(size_t size, cx_mapping *out) { return cx_map_with(size, 0, 0, out); }
+
+cyxla_status cx_seal(cx_mapping mapping) {
+  return cx_protect(mapping, PROT_READ, "Cannot protect constants");
 }
 
 cyxla_status cx_map_stack(size_t size, cx_mapping *out) {
   enum { GUARD = 1 << 16 }; /* whole pages of any size in use */
-  CX_TRY(map(size + GUARD, MAP_NORESERVE | MAP_STACK, out));
-  if (mprotect(out->start, GUARD, PROT_NONE) == 0) return CYXLA_OK;
-  cyxla_status status = fail_with_errno(CYXLA_OUT_OF_MEMORY, "Cannot guard a stack");
+#ifdef MAP_STACK
+  CX_TRY(cx_map_with(size + GUARD, 0, MAP_NORESERVE | MAP_STACK, out));
+#else
+  CX_TRY(cx_map_with(size + GUARD, 0, MAP_NORESERVE, out));
+#endif
+  cyxla_status status =
+      cx_protect((cx_mapping){out->start, GUARD}, PROT_NONE, "Cannot guard a stack");
+  if (status == CYXLA_OK) return status;
   cx_unmap(*out);
   *out = (cx_mapping){0};
   return status;
@@ -157,40 +141,31 @@ void cx_unmap(cx_mapping mapping) {
   if (mapping.size) munmap(mapping.start, mapping.size);
 }
 
-static cyxla_status read_all(int file, uint8_t *data, size_t size) {
-  for (size_t at = 0; at < size;) {
-    ssize_t count = pread(file, data + at, size - at, (off_t)at);
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) return fail_with_errno(CYXLA_IO_ERROR, "Cannot read the file");
-    if (count == 0) return cx_fail(CYXLA_IO_ERROR, "The file shrank while it was being read.");
-    at += (size_t)count;
-  }
+cyxla_status cx_open(const char *path, intptr_t *file, size_t *size) {
+  *file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* opening a pipe would wait */
+  if (*file < 0) return cx_fail_with_errno(CYXLA_IO_ERROR, "Cannot open the file");
+  struct stat facts;
+  cyxla_status status = CYXLA_OK;
+  if (fstat((int)*file, &facts))
+    status = cx_fail_with_errno(CYXLA_IO_ERROR, "Cannot examine the file");
+  else if (!S_ISREG(facts.st_mode))
+    status = cx_fail(CYXLA_IO_ERROR, "This is not a regular file.");
+  else
+    *size = (size_t)facts.st_size;
+  if (status != CYXLA_OK) cx_close(*file);
+  return status;
+}
+
+cyxla_status cx_read(intptr_t file, size_t offset, void *data, size_t size, size_t *count) {
+  ssize_t done;
+  do done = pread((int)file, data, size, (off_t)offset);
+  while (done < 0 && errno == EINTR);
+  if (done < 0) return cx_fail_with_errno(CYXLA_IO_ERROR, "Cannot read the file");
+  *count = (size_t)done;
   return CYXLA_OK;
 }
 
-static cyxla_status read_open_file(int file, cx_file_check *check, cx_arena *arena,
-                                   const uint8_t **data, size_t *size) {
-  struct stat facts;
-  if (fstat(file, &facts)) return fail_with_errno(CYXLA_IO_ERROR, "Cannot examine the file");
-  if (!S_ISREG(facts.st_mode)) return cx_fail(CYXLA_IO_ERROR, "This is not a regular file.");
-  *size = (size_t)facts.st_size;
-  uint8_t first[64], *whole;
-  size_t first_size = *size < sizeof first ? *size : sizeof first;
-  CX_TRY(read_all(file, first, first_size));
-  CX_TRY(check(first, first_size, *size));
-  CX_NEW(whole, arena, *size);
-  *data = whole;
-  return read_all(file, whole, *size);
-}
-
-cyxla_status cx_read_file(const char *path, cx_file_check *check, cx_arena *arena,
-                          const uint8_t **data, size_t *size) {
-  int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* opening a pipe would wait */
-  if (file < 0) return fail_with_errno(CYXLA_IO_ERROR, "Cannot open the file");
-  cyxla_status status = read_open_file(file, check, arena, data, size);
-  close(file);
-  return status;
-}
+void cx_close(intptr_t file) { close((int)file); }
 
 void *cx_library_open(const char *path) {
   void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
@@ -201,26 +176,8 @@ void *cx_library_open(const char *path) {
   return library;
 }
 
-static cx_function as_function(void *address) {
-  cx_function function;
-  memcpy(&function, &address, sizeof function);
-  return function;
-}
-
 cx_function cx_library_function(void *library, const char *name) {
-  return as_function(dlsym(library ? library : RTLD_DEFAULT, name));
-}
-
-cx_function cx_system_function(const char *name, bool oldest) {
-  /* Asking libm, not the whole process, keeps out a program's own functions of the same name. */
-  static void *_Atomic libm;
-  if (!libm) libm = dlopen("libm.so.6", RTLD_NOW | RTLD_LOCAL);
-  void *library = libm ? libm : RTLD_DEFAULT, *address = NULL;
-#ifdef __GLIBC__
-  if (oldest && !(address = dlvsym(library, name, "GLIBC_2.2.5"))) /* x86-64's; then aarch64's */
-    address = dlvsym(library, name, "GLIBC_2.17");
-#endif
-  return as_function(address ? address : dlsym(library, name));
+  return cx_as_function(dlsym(library ? library : RTLD_DEFAULT, name));
 }
 
 bool cx_find_beside(const char *pattern, char path[CX_PATH_SIZE]) {
@@ -237,10 +194,3 @@ bool cx_find_beside(const char *pattern, char path[CX_PATH_SIZE]) {
   globfree(&matches);
   return found;
 }
-
-const char *cx_environment(const char *name) {
-  const char *value = secure_getenv(name);
-  return value && *value ? value : NULL;
-}
-
-uint64_t cx_hardware_capabilities(int word) { return getauxval(word ? AT_HWCAP2 : AT_HWCAP); }

@@ -1,10 +1,8 @@
 /* Which instructions this CPU runs, under the names that LLVM gives them. */
+#include <cpuid.h>
 #include <string.h>
 
-#include "os.h"
-
-#if defined(__x86_64__)
-#include <cpuid.h>
+#include "error.h"
 
 enum { EAX, EBX, ECX, EDX };
 /* The register files that the operating system must save, as bits of XCR0. */
@@ -97,32 +95,6 @@ static int has(size_t index) {
 }
 
 uint64_t cyxla_cpu_model(void) { return (uint64_t)ask(0, 0, EBX) << 32 | ask(1, 0, EAX); }
-
-#else
-
-static const struct {
-  char name[14];
-  uint8_t word, bit;
-} features[] = {
-    {"fp-armv8", 0, 0}, {"neon", 0, 1},    {"aes", 0, 3},   {"crypto", 0, 3},
-    {"sha2", 0, 6},     {"crc", 0, 7},     {"lse", 0, 8},   {"fullfp16", 0, 10},
-    {"rdm", 0, 12},     {"jsconv", 0, 13}, {"rcpc", 0, 15}, {"complxnum", 0, 14},
-    {"sha3", 0, 17},    {"sm4", 0, 19},    {"sve", 0, 22},  {"dotprod", 0, 20},
-    {"fp16fml", 0, 23}, {"sve2", 1, 1},    {"i8mm", 1, 13}, {"bf16", 1, 14},
-};
-
-static int has(size_t index) {
-  return cx_hardware_capabilities(features[index].word) >> features[index].bit & 1;
-}
-
-uint64_t cyxla_cpu_model(void) {
-  uint64_t model = 0;
-  if (cx_hardware_capabilities(0) >> 11 & 1) /* the kernel answers for this register */
-    __asm__ volatile("mrs %0, midr_el1" : "=r"(model));
-  return model;
-}
-
-#endif
 
 int cyxla_cpu_has(const char *feature) {
   for (size_t index = 0; feature && index < CX_COUNT(features); index++)

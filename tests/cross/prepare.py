@@ -1,0 +1,146 @@
+"""`prepare.py SYSTEM FOLDER` cross-builds the package into a Python of another system.
+
+It needs Python 3.12, micromamba, uv and the build's tools. Except for macOS, FOLDER/python then
+runs that Python under wine or qemu, and FOLDER/run any other program of the system.
+"""
+
+import json
+import shlex
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).parents[2]
+TESTING = "pytest pytest-timeout pytest-xdist hypothesis cffi"
+
+
+class System(NamedTuple):
+    conda: str  # the platform's name there
+    wheels: str  # and for uv
+    extras: str
+    packages: str
+    headers: str
+    suffix: str
+
+
+SYSTEMS = {
+    "windows": System(
+        *("win-64", "x86_64-pc-windows-msvc", "cpu cvode explore ipopt scip"),
+        *("Lib/site-packages", "include", ".cp312-win_amd64.pyd"),
+    ),
+    "aarch64": System(
+        *("linux-aarch64", "aarch64-manylinux_2_28", "cpu ipopt"),
+        *(
+            "lib/python3.12/site-packages",
+            "include/python3.12",
+            ".cpython-312-aarch64-linux-gnu.so",
+        ),
+    ),
+    "macos": System(
+        *("osx-arm64", "aarch64-apple-darwin", "cpu cvode ipopt scip"),
+        *("lib/python3.12/site-packages", "include/python3.12", ".cpython-312-darwin.so"),
+    ),
+}
+# After JAX is imported, asking wine for the version of Windows crashes.
+WINE_CUSTOMIZATION = "import platform\nplatform.uname()\n"
+
+
+def run(*command):
+    subprocess.run(list(map(str, command)), check=True)
+
+
+def write_script(path, text):
+    path.write_text(f"#!/usr/bin/env bash\nset -o pipefail\n{text}\n")
+    path.chmod(0o755)
+
+
+def write_runners(name, folder, prefix):
+    """Under wine, Python cannot write to a file or a terminal of Linux, hence the pipes."""
+    quoted = shlex.quote(str(folder))
+    if name == "windows":
+        write_script(
+            folder / "run",
+            f"export WINEPREFIX={quoted}/wine WINEDEBUG=-all\n"
+            'export WINEDLLOVERRIDES="mscoree,mshtml=;ucrtbase=n,b;winedbg.exe="\n'
+            '{ wine "$@" </dev/null 2>&1 >&3 | cat >&2; } 3>&1 | cat',
+        )
+        write_script(folder / "python", f'exec {quoted}/run {quoted}/prefix/python.exe "$@"')
+        if not (folder / "wine").exists():
+            run(folder / "run", "winecfg", "-v", "win10")
+    elif name == "aarch64":  # with -0, Python's child processes go through this script too
+        qemu = "exec qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu neoverse-n1"
+        write_script(folder / "run", f'{qemu} "$@"')
+        inner = prefix / "bin/emulated"
+        write_script(inner, f'{qemu} -0 "$0" {quoted}/prefix/bin/python3.12 "$@"')
+        write_script(folder / "python", f'exec {shlex.quote(str(inner))} "$@"')
+
+
+def create_python(name, system, prefix):
+    channel = "--override-channels", "-c", "conda-forge", "--platform", system.conda
+    run("micromamba", "create", "-y", "-q", "-p", prefix, *channel, "python=3.12")
+    if name == "windows":
+        (prefix / "lib").rename(prefix / "noarch")  # to Windows it is the same folder as Lib
+        (prefix / "DLLs/_wmi.pyd").unlink()  # wine lacks what it calls
+        (prefix / "Lib/sitecustomize.py").write_text(WINE_CUSTOMIZATION)
+    run(sys.executable, "-m", "compileall", "-qq", "-x", "test", (prefix / system.packages).parent)
+
+
+def install_dependencies(system, prefix):
+    """By pyproject.toml's own markers."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = (x for name in system.extras.split() for x in project["optional-dependencies"][name])
+    run(
+        *("uv", "pip", "install", "-q", "--compile-bytecode", "--only-binary=:all:"),
+        *("--target", prefix / system.packages, "--python-platform", system.wheels),
+        *(*project["dependencies"], *extras, *TESTING.split()),
+    )
+
+
+def describe_python(name, system, prefix):
+    """As PEP 739 has it, so that Meson need not run it."""
+    library = {"dynamic": "python312.dll"} if name == "windows" else {}
+    return {
+        "schema_version": "1.0",
+        "base_prefix": str(prefix),
+        "platform": "win-amd64" if name == "windows" else system.conda,
+        "language": {"version": "3.12"},
+        "implementation": {"name": "cpython"},
+        "abi": {"flags": [], "extension_suffix": system.suffix, "stable_abi_suffix": ""},
+        "libpython": {"link_extensions": bool(library), **library},
+        "c_api": {"headers": system.headers},
+    }
+
+
+def build(name, system, folder, prefix):
+    packages = prefix / system.packages
+    (folder / "python.json").write_text(json.dumps(describe_python(name, system, prefix)))
+    (folder / "python.ini").write_text(
+        f"[properties]\nnumpy-include-dir = '{packages}/numpy/_core/include'\n"
+        f"[binaries]\ncython = 'cython'\npython = '{sys.executable}'\n"
+    )
+    if not (folder / "build/build.ninja").exists():
+        run(
+            *("meson", "setup", folder / "build", ROOT, "-Dwerror=true", f"--prefix={prefix}"),
+            *("--cross-file", ROOT / f"subprojects/libcyxla/cross/{name}.ini"),
+            *("--cross-file", folder / "python.ini", f"-Dpython.build_config={folder}/python.json"),
+            *(f"-Dpython.platlibdir={packages}", f"-Dpython.purelibdir={packages}"),
+        )
+    run("meson", "compile", "-C", folder / "build")
+    if name != "macos":  # that would need Apple's own tools
+        run("meson", "install", "--quiet", "-C", folder / "build")
+
+
+def main(name, folder):
+    system, prefix = SYSTEMS[name], folder / "prefix"
+    folder.mkdir(parents=True, exist_ok=True)
+    if not prefix.exists():
+        create_python(name, system, prefix)
+    install_dependencies(system, prefix)
+    write_runners(name, folder, prefix)
+    build(name, system, folder, prefix)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], Path(sys.argv[2]).absolute())
