@@ -11,6 +11,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 PLATFORMS = ("cpu", "gpu", "tpu")
 MODES = ("function", "gradient", "jacobian", "hessian")
+# On standard output it ends what the interpreter printed as it started, and replies follow. On
+# standard error it ends what was printed before a reply, since two pipes keep no common order.
+MARK = b"\0cyxla\0"
 
 # The snippet's lines that made an instruction: the line itself, and then its callers.
 Origin: TypeAlias = Sequence[int]

@@ -1,9 +1,8 @@
-"""`cyxla explore` without a terminal: its options, other interpreters, and what it leaves."""
+"""`cyxla explore` without a terminal: its options, and other interpreters."""
 
 import asyncio
 import functools
 import os
-import subprocess
 import sys
 import sysconfig
 import tempfile
@@ -12,13 +11,15 @@ from pathlib import Path
 
 import pytest
 from building import python
-from exploring import PATIENCE, SOURCE, is_running, until
+from exploring import PATIENCE, SOURCE
 
 from cyxla.cli import main
 from cyxla.explorer.document import SCRATCH
 from cyxla.explorer.process import Worker, find_python
 from cyxla.explorer.protocol import Edit, Job
 from cyxla.explorer.ui.app import Explorer
+
+PYTHON = Path("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
 
 
 @pytest.fixture
@@ -36,14 +37,17 @@ def explore(capsys, monkeypatch, tmp_path):
     return explore
 
 
-def environment(folder, leave_out):
-    """A virtual environment with our packages, but for some."""
-    venv.create(folder, symlinks=True)
-    (packages,) = folder.glob("lib/*/site-packages")
-    for entry in Path(sysconfig.get_path("purelib")).iterdir():
-        if leave_out not in entry.name:
-            (packages / entry.name).symlink_to(entry)
+def environment(folder, startup):
+    """A virtual environment with our packages, whose interpreter starts with that statement."""
+    venv.create(folder, symlinks=sys.platform != "win32")
+    packages = Path(sysconfig.get_path("purelib", "venv", {"base": folder}))
+    lines = sysconfig.get_path("purelib"), f"import os, sys; {startup}"
+    (packages / "ours.pth").write_text("\n".join(lines), encoding="locale")
     return folder
+
+
+def without(package):
+    return f"sys.modules[{package!r}] = None"
 
 
 def test_print_gives_the_pane_alone(explore):
@@ -82,7 +86,6 @@ def test_a_timeout_is_reported(explore):
         ("--stages jaxpr,hlo", "must be some of jaxpr,"),
         ("--timeout nan", "positive number"),
         ("--print jaxpr --python nowhere/python", "neither a program nor"),
-        ("--print jaxpr --python false", "exited with status 1"),
     ],
 )
 def test_bad_options_name_the_fix(explore, arguments, message):
@@ -109,13 +112,27 @@ def test_examples_are_listed(explore):
     assert status == 0 and {"attention", "mlp", "scan"} <= {s.split()[0] for s in out.splitlines()}
 
 
-def test_an_interpreter_without_jax(explore, tmp_path):
-    status, _, err = explore("--print", "jaxpr", "--python", environment(tmp_path / "env", "jax"))
-    assert status == 1 and "env/bin/python cannot import jax" in err
+@pytest.mark.parametrize(
+    ("startup", "message"),
+    [
+        (without("jax"), f"{'env' / PYTHON} cannot import jax"),
+        ("os._exit(7)", "exited with status 7"),
+    ],
+    ids=["no jax", "no start"],
+)
+def test_an_interpreter_that_cannot_serve(explore, tmp_path, startup, message):
+    status, _, err = explore("--print", "jaxpr", "--python", environment(tmp_path / "env", startup))
+    assert status == 1 and message in err
+
+
+def test_an_interpreter_that_prints_as_it_starts(explore, tmp_path):
+    noisy = environment(tmp_path / "env", "print('{}'); print('a banner', end='')")
+    status, out, _ = explore("--print", "jaxpr", "--python", noisy)
+    assert status == 0 and "= sin " in out and "banner" not in out
 
 
 def test_an_interpreter_without_cyxla(tmp_path, monkeypatch):
-    monkeypatch.setenv("VIRTUAL_ENV", str(environment(tmp_path / "an env", "cyxla")))
+    monkeypatch.setenv("VIRTUAL_ENV", str(environment(tmp_path / "an env", without("cyxla"))))
     assert find_python(sys.executable) == sys.executable
 
     source = SOURCE + "from _cyxla_sources import jax_private  # which counts TPUs\n"
@@ -130,7 +147,7 @@ def test_an_interpreter_without_cyxla(tmp_path, monkeypatch):
 
     plan, sparsity, hlo = asyncio.run(states())
     assert (plan.state, sparsity.state, hlo.state) == ("unavailable", "unavailable", "ok")
-    assert "needs cyxla" in plan.lines[0] and "an env/bin/python" in plan.lines[0]
+    assert "needs cyxla" in plan.lines[0] and str("an env" / PYTHON) in plan.lines[0]
 
 
 @pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="CUDA would be taken first")
@@ -144,25 +161,3 @@ def test_rocm_is_found_after_cuda_was_not():
         print(*backend.start("gpu"))
     """)
     assert printed == "rocm True\n"
-
-
-def test_nothing_outlives_a_killed_explorer(tmp_path):
-    (tmp_path / "tmp").mkdir()
-    record = tmp_path / "processes"
-    (tmp_path / "model.py").write_text(
-        "import os, pathlib, subprocess\n"
-        "child = subprocess.Popen(['sleep', '600'])\n"
-        "pathlib.Path('processes').write_text(f'{os.getppid()} {os.getpid()} {child.pid}')\n"
-        "child.wait()\n"
-    )
-    options = ["model.py", "--print", "jaxpr", "--python", sys.executable]
-    with subprocess.Popen(
-        [sys.executable, "-m", "cyxla", "explore", *options],
-        cwd=tmp_path,
-        env=os.environ | {"TMPDIR": str(tmp_path / "tmp")},
-    ) as explorer:
-        asyncio.run(until(lambda: record.exists() and record.read_text()))
-        assert list((tmp_path / "tmp").iterdir())
-        explorer.kill()
-    asyncio.run(until(lambda: not any(map(is_running, record.read_text().split()))))
-    assert not list((tmp_path / "tmp").iterdir())

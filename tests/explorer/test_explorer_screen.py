@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from exploring import EARLY, SOURCE, explore, is_running
+from exploring import ABORTED, EARLY, SOURCE, explore, is_running
 from textual import events
 
 from cyxla.explorer import views
@@ -116,7 +116,7 @@ def test_superseded_edits_a_crash_and_an_endless_loop(tmp_path):
         assert log.read_text() == "4"
 
         await user.edit("pass", noise + "os.abort()")
-        assert "killed by SIGABRT" in user.pane and r"\x1b[2J[bold]{}" in user.screen
+        assert ABORTED in user.pane and r"\x1b[2J[bold]{}" in user.screen
         assert "\x1b" not in user.pane and user.pane.rstrip().endswith(" end")
 
         endless = f"open({str(record)!r}, 'w').write(str(os.getpid())); time.sleep(9999)"

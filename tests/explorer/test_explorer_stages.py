@@ -70,7 +70,9 @@ def test_our_own_code_knows_its_lines(run):
 
 @pytest.mark.parametrize("name", ["rollout50_grad", "cholesky4", "mlp"])
 def test_an_inspection_generates_once_and_changes_no_work(name, monkeypatch):
-    found, calls, generate = snippet.load(name), [], choice.generate
+    # A copy, as the explorer opens it: JAX gives no lines for a file inside Python's own folder.
+    found = snippet.load_source(snippet.read(snippet.locate(name)), Path(f"{name}.py"))
+    calls, generate = [], choice.generate
     monkeypatch.setattr(choice, "generate", lambda *a, **k: calls.append(0) or generate(*a, **k))
     native = Native(found.f, found, "cpu", False)
     plan, _, code = native.plan(), native.stages(), native.code()

@@ -121,6 +121,6 @@ def test_disassembly_names_its_targets(architecture, image, text_bytes, fix_ups,
 
 
 def test_the_manual_has_every_key():
-    page = (Path(__file__).parents[2] / "docs/explore.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/explore.md").read_text(encoding="utf-8")
     named = [name for key in (*keys.KEYS, *keys.OTHERS) for name in key[:2] if name]
     assert [name for name in named if f"`{name}`" not in page] == []

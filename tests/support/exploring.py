@@ -1,6 +1,7 @@
 """Drives the explorer, and looks for what it leaves behind."""
 
 import asyncio
+import os
 import sys
 import time
 from pathlib import Path
@@ -25,6 +26,7 @@ args = (np.linspace(0.5, 1.0, 4),)
 """
 EARLY = ("jaxpr", "stablehlo")
 PATIENCE = 120
+ABORTED = "killed by an abort (0xC0000409)" if sys.platform == "win32" else "killed by SIGABRT"
 
 
 async def until(condition, describe=lambda: ""):
@@ -35,8 +37,19 @@ async def until(condition, describe=lambda: ""):
 
 
 def is_running(process):
+    """One that has ended is not, even if nobody has asked for its status."""
     try:
-        return Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+        if sys.platform == "win32":
+            import _winapi
+
+            handle = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, int(process))
+            state = _winapi.WaitForSingleObject(handle, 0)
+            _winapi.CloseHandle(handle)
+            return state == _winapi.WAIT_TIMEOUT
+        if sys.platform == "linux":  # a container may have no process that reaps orphans
+            return Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+        os.kill(int(process), 0)
+        return True
     except OSError:
         return False
 

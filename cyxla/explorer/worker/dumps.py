@@ -14,7 +14,7 @@ _SNAPSHOT = re.compile(r"\.(\d{4,})\.(.+?)\.after_(.+?)(?:\.before_.*)?\.txt$")
 
 def _dump(lowered: Any, folder: Path, options: dict[str, str]) -> dict[str, str]:
     """Compiles again, and returns the text files of the program's own module, by name."""
-    with tempfile.TemporaryDirectory(dir=folder) as dump:
+    with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as dump:
         lowered.compile({"xla_dump_to": dump, **options})
         files = sorted(file for file in Path(dump).iterdir() if file.suffix in (".txt", ".ll"))
         if not files:

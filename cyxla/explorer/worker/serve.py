@@ -1,4 +1,4 @@
-"""The worker's loop: one reply for each request, on a socket that the snippet does not print to."""
+"""The worker's loop: one reply for each request, on a pipe that the snippet does not print to."""
 
 import contextlib
 import functools
@@ -6,7 +6,6 @@ import importlib
 import json
 import os
 import re
-import socket
 import sys
 import time
 import traceback
@@ -15,7 +14,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ... import snippet
-from ..protocol import Edit, Job, Result, encode, plain_lines
+from .. import system
+from ..protocol import MARK, Edit, Job, Result, encode, plain_lines
 from . import Unavailable
 
 _OLDEST_JAX = (0, 9)
@@ -94,23 +94,38 @@ class _Server:
         return self._pipeline(job.edit).run(job.stage, job.raw, rival)
 
 
-def serve(descriptor: int, platform: str, folder: str) -> None:
-    """Answers until the explorer hangs up."""
-    os.set_inheritable(descriptor, False)
-    server, process = _Server(platform, Path(folder)), os.getpid()
-    streams = sys.stdout, sys.stderr
-    with socket.socket(fileno=descriptor) as channel, channel.makefile("rb") as requests:
-        for request in map(json.loads, requests):
-            if isinstance(request, str):
-                result = _attempt(getattr(server, request))
-            else:
-                edit, stage, raw, rival = request
-                job = Job(Edit(*edit), stage, raw, rival and Edit(*rival))
-                result = _attempt(functools.partial(server.run, job), job.edit.path)
-            if os.getpid() != process:  # the snippet forked, and only one may answer
-                return
-            for stream in streams:
-                with contextlib.suppress(OSError, ValueError):
-                    stream.flush()
-            sys.stdout, sys.stderr = streams
-            channel.sendall(encode(vars(result)))
+def _serve(server: _Server) -> None:
+    process, streams = os.getpid(), (sys.stdout, sys.stderr)
+    # The pipes move to descriptors that neither the snippet nor a program that it starts will use.
+    requests, replies, printed = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"), os.dup(2)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    replies.write(MARK)
+    replies.flush()
+    for request in map(json.loads, requests):
+        if isinstance(request, str):
+            result = _attempt(getattr(server, request))
+        else:
+            edit, stage, raw, rival = request
+            job = Job(Edit(*edit), stage, raw, rival and Edit(*rival))
+            result = _attempt(functools.partial(server.run, job), job.edit.path)
+        if os.getpid() != process:  # the snippet forked, and only one may answer
+            return
+        for stream in streams:
+            with contextlib.suppress(OSError, ValueError):
+                stream.flush()
+        sys.stdout, sys.stderr = streams
+        os.write(printed, MARK)
+        replies.write(encode(vars(result)))
+        replies.flush()
+
+
+def main(platform: str, folder: str) -> None:
+    """Answers until the explorer hangs up, and exits without waiting for a snippet's threads."""
+    try:
+        system.confine(Path(folder).name)
+        _serve(_Server(platform, Path(folder)))
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)
