@@ -1,6 +1,7 @@
 """Every check of the project. Plain `nox` needs only pip and C and C++ compilers."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -32,6 +33,16 @@ CORE_TESTS = [
     *("tests/conformance", "tests/direct", "tests/plugins", "tests/program", "tests/storage"),
     *("tests/test_calls.py", "tests/test_function.py", "tests/test_native_calls.py"),
     *("tests/test_exit.py", "tests/test_jax_private.py"),
+]
+# What every system runs: these need no more than the package, or say which cases need Linux.
+PORTABLE_TESTS = [
+    *("tests/conformance", "tests/storage", "tests/test_systems.py", "tests/solvers/test_ipopt.py"),
+]
+# On the systems that have each solver's wheel, and are not emulated slowly.
+MORE_PORTABLE_TESTS = [
+    *("tests/cli", "tests/explorer", "tests/test_c_function.py", "tests/test_calls.py"),
+    *("tests/test_function.py", "tests/direct/native/test_threads.py"),
+    *(f"tests/solvers/test_{x}.py" for x in ("cvode_features", "ida", "ocp", "pointers", "scip")),
 ]
 
 
@@ -75,7 +86,9 @@ def lint(session: nox.Session) -> None:
     session.install(*group("lint"), *needed)
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
-    session.run("mypy")
+    for platform in ("linux", "win32", "darwin"):
+        session.run("mypy", "--platform", platform, "--cache-dir", f".mypy_cache/{platform}")
+    session.run("mypy", "recipe/build_channel.py", ".github/main_job.py")
     session.run("lint-imports", "--no-cache", "--no-logo")
     tops = ("cyxla", "docs", "subprojects", "tests")
     sources = [path for top in tops for path in Path(top).rglob("*")]
@@ -278,6 +291,20 @@ def check_numpy_alone(session: nox.Session, wheel: Path) -> None:
 
 
 @nox.session(default=False)
+def released(session: nox.Session) -> None:
+    """The files, pickles, C programs and a Cython module of release 0.1.0, on this cyxla."""
+    install(session, extras="cpu,cvode,ipopt,scip")
+    folder = fresh_folder(session)
+    session.run("git", "archive", "-o", folder / "source.zip", "5f8869e", external=True)
+    shutil.unpack_archive(folder / "source.zip", folder / "source")
+    only = "--no-deps", "--no-build-isolation", f"--target={folder / 'site'}"
+    session.install(*only, "-Csetup-args=-Doptimization=0", str(folder / "source"))
+    session.env["CYXLA_RELEASE"] = str(folder)
+    paths = "-o", "pythonpath=tests/support tests/released"
+    session.run("pytest", *paths, "tests/released/check.py", *session.posargs)
+
+
+@nox.session(default=False)
 def docs(session: nox.Session) -> None:
     """The manual, into site/."""
     session.install(*group("docs"))
@@ -286,35 +313,99 @@ def docs(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def conda(session: nox.Session) -> None:
-    """Builds every conda package, runs cyxla-cpu, and solves the others. It needs micromamba."""
+    """Builds and tests the conda packages, and runs cyxla-cpu. It needs micromamba."""
     folder = fresh_folder(session)
+    session.run("python", "recipe/build_channel.py", folder / "channel", "--test")
     create = "micromamba", "create", "-y", "-q", "--override-channels"
-    tools = "-p", folder / "tools", "-c", "conda-forge", "rattler-build", "patchelf"
-    session.run(*create, *tools, external=True)
-    session.install("pip")
-    session.run("pip", "download", "-q", "--no-deps", "-d", folder, "xla-cpu-pjrt==0.0.1")
-    session.env["CYXLA_WHEELHOUSE"] = str(folder)
-    build = "micromamba", "run", "-p", folder / "tools", "rattler-build", "build", "-r", "recipe"
-    settings = (
-        "-c",
-        "conda-forge",
-        "--output-dir",
-        folder / "channel",
-        "--package-format",
-        "conda:3",
-    )
-    session.run(*build, *settings, "--test", "skip", external=True)
     channels = "-c", folder / "channel", "-c", "conda-forge"
     # The CUDA package's test would download gigabytes, so that one is only solved.
-    for package in sorted(folder.glob("channel/linux*/*.conda")):
-        if "cuda" not in package.name:
-            session.run(*build[:5], "test", "-p", package, *channels, external=True, silent=True)
-    for backend in ("cuda12", "rocm", "tpu"):
-        solve = "--dry-run", "-p", folder / backend, *channels, f"cyxla-{backend}"
-        session.run(*create, *solve, env={"CONDA_OVERRIDE_CUDA": "12.9"}, external=True)
+    solve = "--dry-run", "-p", folder / "cuda12", *channels, "cyxla-cuda12"
+    session.run(*create, *solve, env={"CONDA_OVERRIDE_CUDA": "12.9"}, external=True)
     session.run(*create, "-p", folder / "cpu", *channels, "cyxla-cpu", external=True)
     session.chdir(folder)
     check_main_job(session, "micromamba", "run", "-p", str(folder / "cpu"))
+
+
+@nox.session(default=False)
+def workflows(session: nox.Session) -> None:
+    """actionlint on the GitHub workflow. It needs micromamba."""
+    tools = fresh_folder(session) / "tools"
+    create = "micromamba", "create", "-y", "-q", "--override-channels", "-c", "conda-forge"
+    session.run(*create, "-p", tools, "actionlint", "shellcheck", external=True)
+    session.run("micromamba", "run", "-p", tools, "actionlint", external=True)
+
+
+FIND_LAPACK = "from cyxla.plugins import lapack; print(lapack.open_for_libcyxla())"
+
+
+@nox.session(default=False)
+def native(session: nox.Session) -> None:
+    """On a real Windows, macOS or Arm machine: the tests that suit it, and the C tests."""
+    install(session)
+    has_sundials = sys.platform != "linux" or os.uname().machine == "x86_64"  # in a wheel
+    more = [x for x in MORE_PORTABLE_TESTS if has_sundials or not re.search("cvode|ida", x)]
+    pytest(session, *PORTABLE_TESTS, *more)
+    session.env["CYXLA_LAPACK"] = session.run("python", "-Pc", FIND_LAPACK, silent=True).strip()
+    c_tests(session)
+
+
+def prepare(session: nox.Session, system: str) -> Path:
+    """The folder of the package as cross-built for a system, whose C tests have then passed."""
+    session.install(*group("build"), "uv")
+    folder = Path(session.create_tmp()).absolute() / system
+    session.run("python", "tests/cross/prepare.py", system, folder, silent=True)
+    session.env["CYXLA_CROSS"] = str(folder)
+    if system != "macos":
+        lapack = session.run(folder / "python", "-Pc", FIND_LAPACK, silent=True, external=True)
+        session.run("meson", "test", "-C", folder / "build", env={"CYXLA_LAPACK": lapack.strip()})
+    return folder
+
+
+def emulated_pytest(session: nox.Session, folder: Path, *arguments: str) -> None:
+    """Runs these tests, or those named after `--`, on the other system's Python."""
+    command = folder / "python", "-P", "-m", "pytest", "-q", "-n", "auto", "--timeout=1500"
+    session.run(*command, *(session.posargs or arguments), external=True)
+
+
+@nox.session(default=False, python="3.12")
+def windows(session: nox.Session) -> None:
+    """Cross-builds for Windows, and tests under wine. It needs .ci/tools and micromamba."""
+    folder = prepare(session, "windows")
+    emulated_pytest(session, folder, *PORTABLE_TESTS, *MORE_PORTABLE_TESTS)
+    if not session.posargs:
+        install(session, extras="cpu")
+        session.run("pytest", "-m", "cross", "tests/cross/test_windows.py")
+
+
+@nox.session(default=False, python="3.12")
+def aarch64(session: nox.Session) -> None:
+    """Cross-builds for Linux on Arm, and tests under qemu. It needs .ci/tools and micromamba."""
+    emulated_pytest(
+        session,
+        prepare(session, "aarch64"),
+        *("tests/conformance/test_functions.py", "tests/test_systems.py"),
+        "tests/storage/test_files.py::test_the_committed_file_of_version_1",
+    )
+
+
+@nox.session(default=False, python="3.12")
+def macos(session: nox.Session) -> None:
+    """Compiles and links for macOS, and tries its rules under qemu. It needs the same."""
+    install(session, "ziglang", "capstone<6", extras="cpu")
+    prepare(session, "macos")
+    session.run("pytest", "-n", "auto", "-m", "cross", "tests/cross/test_macos.py")
+
+
+@nox.session(default=False)
+def cross_builds(session: nox.Session) -> None:
+    """libcyxla alone, with each cross file. It needs .ci/tools."""
+    session.install("meson", "ninja", "ziglang")
+    folder = fresh_folder(session)
+    session.chdir(folder)
+    for file in sorted(ROOT.glob("subprojects/libcyxla/cross/*.ini")):
+        options = "-Dpython=disabled", "-Dwerror=true", f"--cross-file={file}"
+        session.run("meson", "setup", folder / file.stem, ROOT, *options, silent=True)
+        session.run("meson", "compile", "-C", folder / file.stem, silent=True)
 
 
 @nox.session(default=False)

@@ -33,9 +33,9 @@ if importlib.util.find_spec("cyxla._runtime") is None:
 
     yield_to_installed_package()
 else:
-    from cyxla.system import find_libcyxla
+    from cyxla.system import find_dlls
 
-    find_libcyxla()
+    find_dlls()
 
 from cyxla._runtime import __version__
 from cyxla.errors import (

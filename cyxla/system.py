@@ -29,12 +29,14 @@ def core_count() -> int:
     return os.cpu_count() or 1
 
 
-def find_libcyxla() -> None:
-    """Windows has no rpath, so it is told where a wheel keeps the DLL."""
+def find_dlls() -> None:
+    """Windows has no rpath, so it is told where the wheels of libcyxla and jaxlib keep theirs."""
     if sys.platform == "win32":
-        from importlib import resources  # which also sees into an editable install's build
+        from importlib import resources, util  # `resources` sees into an editable install's build
 
         folder = resources.files("cyxla") / "lib"
         for file in folder.iterdir() if folder.is_dir() else ():
             if file.name.endswith(".dll"):
                 os.add_dll_directory(os.path.dirname(str(file)))  # noqa: PTH120
+        if (spec := util.find_spec("jaxlib")) and spec.origin:  # for jaxlib.mlir, before jax
+            os.add_dll_directory(os.path.dirname(spec.origin))  # noqa: PTH120

@@ -2,8 +2,17 @@ import os
 import signal
 
 import pytest
+from systems import needs_cpu_plugin
 
 import cyxla as cx
+
+
+def pytest_collection_modifyitems(items):
+    """A case whose parameter is the pjrt engine runs where there is a plugin for it."""
+    for item in items:
+        values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        if any(isinstance(value, str) and value == "pjrt" for value in values):
+            item.add_marker(needs_cpu_plugin)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import sys
 import threading
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ def _first_process() -> int:
 @functools.cache
 def _has_lost_threads(_process: int) -> bool:
     """Whether this is a fork, with JAX's CPU backend but without the threads that XLA named."""
-    if "cpu" not in xla_bridge._backends:
+    if sys.platform != "linux" or "cpu" not in xla_bridge._backends:
         return False
     is_forked, names = False, []
     with contextlib.suppress(OSError):

@@ -1,6 +1,5 @@
 """The benchmark checks every result against jax.jit's before it times anything."""
 
-import platform
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -8,14 +7,13 @@ import pytest
 import tiers
 from building import python
 
+from cyxla.direct import targets
 from cyxla.direct.targets import BASELINES
 
 HERE = Path(__file__).parent
 
 
-@pytest.mark.parametrize(
-    "target", tiers.first(1, [None, next(iter(BASELINES[platform.machine()]))])
-)
+@pytest.mark.parametrize("target", tiers.first(1, [None, next(iter(BASELINES[targets.HOST]))]))
 def test_each_twin_agrees_with_jax(target):
     """The oldest x86-64 has no fused multiply-add, so a kind that amplifies rounding fails."""
     code = f"""

@@ -1,7 +1,6 @@
 """Results that must be more than close: long sums, ties, singular matrices and subnormals."""
 
 import functools
-import platform
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +11,7 @@ import tiers
 from agreement import reference
 from building import python
 from kinked_programs import KINKS, kinked_program
+from systems import IS_LINUX
 
 import cyxla as cx
 from cyxla.direct import targets
@@ -19,7 +19,7 @@ from cyxla.direct import targets
 WAYS = {
     "unrolled": {"generator": "unrolled"},
     "kernels": {"generator": "kernels"},
-    "pjrt": {"engine": "pjrt"},
+    **({"pjrt": {"engine": "pjrt"}} if IS_LINUX else {}),
 }
 
 
@@ -165,7 +165,7 @@ def test_singular_matrices(way):
     assert np.isinf(cx.compile(jnp.linalg.inv, matrix, **way)(matrix)).all()
 
 
-@pytest.mark.parametrize("target", [None, next(iter(targets.BASELINES[platform.machine()]))])
+@pytest.mark.parametrize("target", [None, next(iter(targets.BASELINES[targets.HOST]))])
 @pytest.mark.parametrize(("size", "rank"), [(2, 1), (3, 1), (3, 2), (4, 3)])
 def test_singular_matrices_are_noticed_as_often_as_by_lapack(size, rank, target):
     u, v = np.random.default_rng(0).integers(1, 13, (2, 2000, size, rank)).astype(float)

@@ -1,13 +1,12 @@
 """Every elementwise function against jax.jit, in units in the last place and where it is exact."""
 
-import platform
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.special
 from elementwise_functions import FUNCTIONS, arguments, round_arguments, ulps
+from systems import IS_LINUX
 
 import cyxla as cx
 from cyxla import jax_private
@@ -84,7 +83,7 @@ def test_functions_agree_with_jit(names):
     faults = []
     for dtype, args in inputs.items():
         program = cx.lower(function, args)
-        for way in WAYS:
+        for way in WAYS if IS_LINUX else WAYS[:2]:
             executable, _ = cx.compile_program(program, disk_cache=False, **way)
             results = executable.run(jax.tree.leaves(args))
             for name, x, ours, theirs, is_exact in zip(
@@ -163,8 +162,8 @@ def test_our_own_formulas_at_the_edges(name, way):
 @pytest.mark.skipif("lax.fma" not in FUNCTIONS, reason="this JAX has no lax.fma")
 def test_a_true_fused_multiply_add_runs_on_all_but_the_plugin():
     args = arguments("lax.fma", np.float64, 100)
-    for way in (*WAYS[:2], {"target": next(iter(targets.BASELINES[platform.machine()]))}):
+    for way in (*WAYS[:2], {"target": next(iter(targets.BASELINES[targets.HOST]))}):
         found = cx.compile(jax.lax.fma, *args, **way)(*args)
         np.testing.assert_array_equal(found, jitted(jax.lax.fma, args))
-    with pytest.raises(cx.CyxlaError, match="StableHLO"):
+    with pytest.raises(cx.CyxlaError, match="StableHLO" if IS_LINUX else "No PJRT plugin"):
         cx.compile(jax.lax.fma, *args, **WAYS[2])

@@ -5,13 +5,14 @@ import tiers
 from agreement import assert_agrees, reference
 from conformance_cases import CASES
 from random_programs import random_program
+from systems import IS_LINUX
 
 import cyxla as cx
 
 
 def check_every_way(function, args, *, needs_plugin=False):
     program, expected = cx.lower(function, args), reference(function, *args)
-    ways = [{"engine": "pjrt"}, {"engine": "auto"}]
+    ways = [{"engine": "pjrt"}] * IS_LINUX + [{"engine": "auto"}]
     if not needs_plugin:
         ways.append({"generator": "kernels"})
     for way in ways:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from systems import needs_cpu_plugin
 
 import cyxla as cx
 
@@ -120,6 +121,7 @@ def test_an_element_of_a_block(way):
     check(function, truth, way)
 
 
+@needs_cpu_plugin
 def test_a_scatter_into_two_slices():
     text = """
     func.func @main(%x: tensor<10xf64>, %i: tensor<i32>, %j: tensor<1xi32>)

@@ -4,8 +4,6 @@ Those are the oldest CPU, with narrow vectors and perhaps no fused multiply-add;
 and the programs for which `auto` prefers XLA's kernels.
 """
 
-import platform
-
 import pytest
 from conformance_cases import CASES
 from random_programs import random_program
@@ -13,7 +11,7 @@ from unrolling import check
 
 from cyxla.direct import targets
 
-OLDEST = next(iter(targets.BASELINES[platform.machine()]))
+OLDEST = next(iter(targets.BASELINES[targets.HOST]))
 
 #: LLVM takes many seconds over each of these.
 SLOW = "einsum", "top_k_float32"

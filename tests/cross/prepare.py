@@ -5,6 +5,7 @@ runs that Python under wine or qemu, and FOLDER/run any other program of the sys
 """
 
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -13,7 +14,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parents[2]
-TESTING = "pytest pytest-timeout pytest-xdist hypothesis cffi"
+WINE_SYSTEM = "wine/drive_c/windows/system32"
+TESTING = "pytest pytest-timeout pytest-xdist hypothesis cffi capstone<6"
 
 
 class System(NamedTuple):
@@ -43,8 +45,10 @@ SYSTEMS = {
         *("lib/python3.12/site-packages", "include/python3.12", ".cpython-312-darwin.so"),
     ),
 }
-# After JAX is imported, asking wine for the version of Windows crashes.
-WINE_CUSTOMIZATION = "import platform\nplatform.uname()\n"
+# wine's own versions of these corrupt the heap once XLA runs, so Microsoft's, from conda, are used.
+RUNTIMES = (
+    "ucrtbase,msvcp140,msvcp140_1,msvcp140_2,msvcp140_atomic_wait,vcruntime140,vcruntime140_1"
+)
 
 
 def run(*command):
@@ -63,15 +67,20 @@ def write_runners(name, folder, prefix):
         write_script(
             folder / "run",
             f"export WINEPREFIX={quoted}/wine WINEDEBUG=-all\n"
-            'export WINEDLLOVERRIDES="mscoree,mshtml=;ucrtbase=n,b;winedbg.exe="\n'
+            f'export WINEDLLOVERRIDES="mscoree,mshtml=;{RUNTIMES}=n,b;winedbg.exe="\n'
+            "wine cmd /c exit </dev/null &>/dev/null  # or its services would hold the pipes open\n"
             '{ wine "$@" </dev/null 2>&1 >&3 | cat >&2; } 3>&1 | cat',
         )
         write_script(folder / "python", f'exec {quoted}/run {quoted}/prefix/python.exe "$@"')
         if not (folder / "wine").exists():
             run(folder / "run", "winecfg", "-v", "win10")
+            shim = "-shared", Path(__file__).with_name("random.c"), "-lbcrypt"
+            run(
+                "x86_64-w64-mingw32-gcc", *shim, "-o", folder / WINE_SYSTEM / "bcryptprimitives.dll"
+            )
     elif name == "aarch64":  # with -0, Python's child processes go through this script too
         qemu = "exec qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu neoverse-n1"
-        write_script(folder / "run", f'{qemu} "$@"')
+        write_script(folder / "run", f'{qemu} -E LD_LIBRARY_PATH={quoted}/prefix/lib "$@"')
         inner = prefix / "bin/emulated"
         write_script(inner, f'{qemu} -0 "$0" {quoted}/prefix/bin/python3.12 "$@"')
         write_script(folder / "python", f'exec {shlex.quote(str(inner))} "$@"')
@@ -83,7 +92,6 @@ def create_python(name, system, prefix):
     if name == "windows":
         (prefix / "lib").rename(prefix / "noarch")  # to Windows it is the same folder as Lib
         (prefix / "DLLs/_wmi.pyd").unlink()  # wine lacks what it calls
-        (prefix / "Lib/sitecustomize.py").write_text(WINE_CUSTOMIZATION)
     run(sys.executable, "-m", "compileall", "-qq", "-x", "test", (prefix / system.packages).parent)
 
 
@@ -119,10 +127,12 @@ def build(name, system, folder, prefix):
     (folder / "python.ini").write_text(
         f"[properties]\nnumpy-include-dir = '{packages}/numpy/_core/include'\n"
         f"[binaries]\ncython = 'cython'\npython = '{sys.executable}'\n"
+        + (f"exe_wrapper = '{folder}/run'\n" if name != "macos" else "")
     )
     if not (folder / "build/build.ninja").exists():
         run(
-            *("meson", "setup", folder / "build", ROOT, "-Dwerror=true", f"--prefix={prefix}"),
+            *("meson", "setup", folder / "build", ROOT, "-Dwerror=true", "-Dtests=true"),
+            f"--prefix={prefix}",
             *("--cross-file", ROOT / f"subprojects/libcyxla/cross/{name}.ini"),
             *("--cross-file", folder / "python.ini", f"-Dpython.build_config={folder}/python.json"),
             *(f"-Dpython.platlibdir={packages}", f"-Dpython.purelibdir={packages}"),
@@ -135,6 +145,7 @@ def build(name, system, folder, prefix):
 def main(name, folder):
     system, prefix = SYSTEMS[name], folder / "prefix"
     folder.mkdir(parents=True, exist_ok=True)
+    os.chdir(folder)  # zig leaves a file where Meson first tries it
     if not prefix.exists():
         create_python(name, system, prefix)
     install_dependencies(system, prefix)

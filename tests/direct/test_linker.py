@@ -1,14 +1,12 @@
 """The linker, on objects from LLVM. The other architecture's code runs under an emulator."""
 
-import platform
-
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from emulation import run_on_aarch64
 
 import cyxla as cx
-from cyxla.direct import encoding
+from cyxla.direct import encoding, targets
 from cyxla.direct import plan as p
 from cyxla.direct.linker import link
 from cyxla.executable import instantiate
@@ -72,7 +70,7 @@ def linked(architecture, model):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_linked_code_runs(model):
-    executable = instantiate(linked(platform.machine(), model))
+    executable = instantiate(linked(targets.HOST, model))
     assert [executable.run([[5, index]])[0] for index in (0, 1)] == [25.1, 125.1]
 
 

@@ -1,7 +1,6 @@
 """Plans written by hand: what libcyxla runs, and what its validator refuses."""
 
 import dataclasses
-import platform
 import struct
 
 import c_api
@@ -12,7 +11,7 @@ from building import run
 
 import cyxla as cx
 from cyxla import _runtime
-from cyxla.direct import encoding
+from cyxla.direct import encoding, targets
 from cyxla.direct import plan as p
 from cyxla.direct.linker import link
 from cyxla.executable import instantiate
@@ -22,7 +21,7 @@ from cyxla.storage import format
 ARRAY = cx.Spec("x", (2, 3), np.dtype(np.float64))
 SIGNATURE = cx.Signature((ARRAY,), (ARRAY,))
 IN, OUT = p.Slice(p.Space.INPUT, 0, 0, 48), p.Slice(p.Space.OUTPUT, 0, 0, 48)
-NO_CODE = p.Code(platform.machine())
+NO_CODE = p.Code(targets.HOST)
 F64 = BY_NAME["float64"]
 
 
@@ -43,7 +42,7 @@ def with_word(function, before, after):
 
 
 SCRATCH = p.Slice(p.Space.SCRATCH, 0, 0, 48)
-COMPARATOR = p.Code(platform.machine(), b"1234", {"k": 0})
+COMPARATOR = p.Code(targets.HOST, b"1234", {"k": 0})
 SORT = saved(p.Sort("k", True, (SCRATCH,), (1, 6, 1)), code=COMPARATOR, scratch_size=4800 - 1)
 BYTES = cx.Signature(*[(cx.Spec("x", (48,), np.dtype(np.uint8)),)] * 2)
 PRODUCT = p.Dot(IN, IN, part(OUT, 0, 32), F64, 1, 2, 2, 3, False, True)
@@ -83,9 +82,9 @@ def test_loops_nest():
         (saved(p.Transpose(IN, OUT, 8, ((3, 8), (2, 32)))), "wrong operands"),
         (saved(p.Branch(part(IN, 0, 8), ((),))), "wrong operands"),
         (saved(p.Dot(IN, IN, OUT, F64, 1, 2, 3, 3, False, False)), "wrong operands"),
-        (saved(p.Kernel("k", (), ()), code=p.Code(platform.machine(), b"1234", {"k": 4})), "wrong"),
+        (saved(p.Kernel("k", (), ()), code=p.Code(targets.HOST, b"1234", {"k": 4})), "wrong"),
         (
-            saved(code=p.Code(platform.machine(), bytes(8), fix_ups=(p.FixUp(0, 1, 0, 0),))),
+            saved(code=p.Code(targets.HOST, bytes(8), fix_ups=(p.FixUp(0, 1, 0, 0),))),
             "fix-up",
         ),
         (
@@ -107,7 +106,7 @@ def test_the_validator_refuses(function, message):
     ("function", "message"),
     [
         (saved(code=p.Code("riscv64")), "code is for riscv64"),
-        (saved(code=p.Code(platform.machine(), imports=("no_such",))), "calls no_such"),
+        (saved(code=p.Code(targets.HOST, imports=("no_such",))), "calls no_such"),
         (dataclasses.replace(saved(), plans=(struct.pack("<Q", 3),)), "plan has version 3"),
     ],
 )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import jax.ffi
 import pytest
-from building import XLA_ABI, assert_statically, run
+from building import XLA_ABI, assert_statically, declared_functions, run
 
 import cyxla as cx
 from cyxla import _runtime
@@ -51,7 +51,7 @@ def test_exactly_the_interface_is_exported_and_declared():
     expected = {f"cyxla_{name}" for name in EXPORTS.split()}
     listing = run("nm", "-D", "--defined-only", cx.get_library()).stdout
     assert {line.split()[-1] for line in listing.splitlines()} == expected
-    assert set(re.findall(r"^CYXLA_API [^(]*?(cyxla_\w+)\(", HEADER, re.M)) == expected
+    assert declared_functions() == expected
     declarations = (Path(cx.__file__).parent / "capi.pxd").read_text()
     assert set(re.findall(r"(cyxla_\w+)\(", declarations)) == expected
 

@@ -1,7 +1,5 @@
 """Exported code agrees with jax.jit, on the conformance cases and on random programs."""
 
-import platform
-
 import pytest
 import tiers
 from agreement import assert_agrees, reference
@@ -12,6 +10,7 @@ from long_kinds import KINDS
 from random_programs import random_program
 
 import cyxla as cx
+from cyxla.direct import targets
 
 #: These need a routine of LAPACK that has no code of ours, LAPACK's signs, or a kernel of jaxlib.
 NEED_A_HANDLER = [
@@ -59,7 +58,7 @@ def test_what_needs_a_handler_is_refused(name, tmp_path):
 
 @pytest.mark.parametrize("number", tiers.first(1, range(GROUPS)))
 def test_source(number, tmp_path):
-    native = ["-march=native"] * (platform.machine() == "x86_64")
+    native = ["-march=native"] * (targets.HOST == "x86_64")
     check(tmp_path, group(number), compiler=("cc", "-O3", *native))
 
 

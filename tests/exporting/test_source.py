@@ -1,7 +1,5 @@
 """The C back end at the edges: of each type, of its own functions, and of its forms of code."""
 
-import platform
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,12 +12,13 @@ from exported import SANITIZERS, Loaded, run_exported
 from jax import lax
 
 import cyxla as cx
+from cyxla.direct import targets
 from cyxla.direct.native import generator, pipeline
 from cyxla.direct.native.loops import parts
 from cyxla.direct.native.lowering.tensors import Form
 from cyxla.ir import inlining
 
-FLAGS = [("-O2",), *[("-O3", "-march=native")] * (platform.machine() == "x86_64")]
+FLAGS = [("-O2",), *[("-O3", "-march=native")] * (targets.HOST == "x86_64")]
 Z = np.linspace(-1, 2, 60)
 
 

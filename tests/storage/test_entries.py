@@ -1,7 +1,6 @@
 """Files of several functions and arrays, and files that travel to older CPUs."""
 
 import pickle
-import platform
 
 import jax.numpy as jnp
 import numpy as np
@@ -19,7 +18,7 @@ ARRAYS = {
     "empty": np.zeros((0, 2), np.complex64),
     "tolérance": 0.5,
 }
-on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it names baselines of x86-64")
+on_x86 = pytest.mark.skipif(targets.HOST != "x86_64", reason="it names baselines of x86-64")
 
 
 def chain(x):

@@ -5,7 +5,6 @@ import dataclasses
 import json
 import os
 import pickle
-import platform
 import struct
 import sys
 from pathlib import Path
@@ -72,6 +71,8 @@ def test_a_file_keeps_its_options():
 
 # What released pickles name. Add to it; never change or remove an entry.
 PICKLED = """
+compiler.Statistics errors.ArgumentError program.lowered.LoweredProgram signature.Signature
+solvers.cvode.problem.Solution solvers.scip.function.Function
 function.CompiledFunction holding.Held holding._Structure jitting.JitFunction loading.unpickle
 parameters.Parameter parameters.Parameters signature.Spec solvers.cvode.events.Events
 solvers.cvode.jacobian.Jacobian solvers.cvode.ordering.SparseLayout solvers.cvode.problem.Problem
@@ -114,7 +115,7 @@ def test_the_committed_file_of_version_1():
                 np.testing.assert_allclose(ours.ravel(), theirs, rtol=1e-12)
         file = (VERSION_1 / name).read_bytes()
         assert format.decode(format.encode(format.decode(file))) == format.decode(file)
-        if platform.machine() == "x86_64":
+        if targets.HOST == "x86_64":
             assert c_api.load_memory(file) == c_api.OK
 
 
@@ -227,7 +228,7 @@ def busy(x):
     return jnp.sort(jnp.floor(9 * wide).sum(1) + jnp.sin(x) * x)
 
 
-@pytest.mark.parametrize("target", targets.BASELINES[platform.machine()])
+@pytest.mark.parametrize("target", targets.BASELINES[targets.HOST])
 @pytest.mark.parametrize("generator", ["kernels", "auto"])
 def test_a_baseline_needs_only_its_own_features(target, generator):
     function = cx.compile(busy, X, target=target, generator=generator)

@@ -8,6 +8,7 @@ import c_api
 import numpy as np
 import pytest
 from building import helper, run
+from systems import IS_LINUX
 
 import cyxla as cx
 from cyxla.direct import encoding
@@ -84,6 +85,7 @@ def test_past_a_limit(file, status, message, tmp_path):
     ("size", "status", "message"),
     [(TIB + 8, c_api.UNSUPPORTED, "limit of 1 TiB"), (TIB, c_api.OUT_OF_MEMORY, "Out of memory")],
 )
+@pytest.mark.skipif(not IS_LINUX, reason="elsewhere the hole may fill the disk")
 def test_a_huge_file_is_not_read(size, status, message, tmp_path):
     with (tmp_path / "f.cyxla").open("wb") as file:
         file.write(container.MAGIC + struct.pack("<IIQ", 1, 0, size))

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -40,6 +41,10 @@ def python(code, *arguments, **options):
 
 def compile_native(output, source, *flags):
     """Compiles one file against the installed libcyxla."""
+    if sys.platform != "linux":
+        import pytest  # which some benchmarks lack
+
+        pytest.skip("the tests' C helpers are built only on Linux")
     library = Path(cx.get_library())
     cpp = Path(source).suffix == ".cc"
     compiler = os.environ.get("CXX", "c++") if cpp else os.environ.get("CC", "cc")
@@ -48,6 +53,11 @@ def compile_native(output, source, *flags):
     linking = [library, f"-Wl,-rpath,{library.parent}", "-lm", "-pthread"]
     run(*shlex.split(compiler), *strict, *includes, source, "-o", output, *flags, *linking)
     return Path(output)
+
+
+def declared_functions():
+    header = (ROOT / "subprojects/libcyxla/include/cyxla.h").read_text()
+    return set(re.findall(r"^CYXLA_API [^(]*?(\w+)\(", header, re.MULTILINE))
 
 
 def assert_statically(includes, conditions, *flags):

@@ -5,7 +5,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from cyxla import jax_private
+from cyxla import jax_private, system
 from cyxla.direct import targets
 from cyxla.direct.machine import Machine, find_machine
 from cyxla.direct.xla import older_ir
@@ -27,8 +27,7 @@ def _machine(target: str) -> Machine:
 
 def _retarget(topology: bytes, machine: Machine) -> bytes:
     """A later field of a message replaces an earlier one, so the new CPU is appended."""
-    texts = machine.triple, machine.cpu, machine.feature_text
-    cpu = b"".join(field(number, text.encode()) for number, text in enumerate(texts, 1))
+    cpu = field(2, machine.cpu.encode()) + field(3, machine.feature_text.encode())
     description = bytes(Message(topology).message(9).blob(2)) + field(5, cpu)
     return topology + field(9, field(2, description))
 
@@ -42,17 +41,23 @@ def _emit_again(text: str, machine: Machine) -> bytes:
         raise Unsupported(f"llvmlite cannot read jaxlib's code: {error}") from error
 
 
-def compile_for(artifact: bytes, target: str) -> tuple[jax_private.CpuExecutable, Objects | None]:
+def compile_for(
+    artifact: bytes, target: str | None
+) -> tuple[jax_private.CpuExecutable, Objects | None]:
     """An executable for a baseline, or one for another CPU with objects to replace its own.
 
-    jaxlib has only its own architecture's back end, and before 0.11 compiles only for the host.
-    What it cannot emit, llvmlite does from the IR that it dumps.
+    jaxlib has only its own system's and architecture's back end, and before 0.11 compiles only for
+    the host. What it cannot emit, llvmlite does from the IR that it dumps. No target means
+    this CPU.
     """
+    if target is None and (system.NAME, targets.HOST) == ("Linux", "x86_64"):
+        return jax_private.compile_for_cpu(artifact), None
+    target = target or targets.newest()  # elsewhere its own code is not ELF, or uses x18
     architecture, machine = targets.architecture(target), _machine(target)
     is_foreign = architecture != targets.HOST
     if topology := jax_private.cpu_topology():
         topology = _retarget(topology, _machine(_STAND_IN) if is_foreign else machine)
-        if not is_foreign:
+        if not is_foreign and system.NAME == "Linux":
             return jax_private.compile_for_cpu(artifact, topology=topology), None
     with tempfile.TemporaryDirectory(prefix="cyxla-") as folder:
         compiled = jax_private.compile_for_cpu(artifact, topology=topology, dump_to=folder)

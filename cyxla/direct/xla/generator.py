@@ -4,9 +4,8 @@ import math
 
 import jaxlib
 
-from cyxla import jax_private, progress, system
+from cyxla import progress
 from cyxla.direct import plan as p
-from cyxla.direct import targets
 from cyxla.direct.xla import baseline, trust
 from cyxla.direct.xla.reader import read
 from cyxla.plugins import handlers
@@ -32,15 +31,9 @@ def generate(program: LoweredProgram, *, target: str | None = None) -> p.Generat
     """Raises Unsupported, with the reason, for a program that has no such plan."""
     comparator_returns = trust.comparator_returns()
     handlers.share_with_jaxlib(program.targets)
-    if target is None and (system.NAME, targets.HOST) != ("Linux", "x86_64"):
-        target = targets.newest()  # jaxlib's own code would not be ELF, or would use x18
-    if target is None:
-        compiled = progress.interruptibly(lambda: jax_private.compile_for_cpu(program.stablehlo))
-        objects = None
-    else:
-        compiled, objects = progress.interruptibly(
-            lambda: baseline.compile_for(program.stablehlo, target)
-        )
+    compiled, objects = progress.interruptibly(
+        lambda: baseline.compile_for(program.stablehlo, target)
+    )
     plan, has_loop = read(
         compiled.serialized,
         program.signature,

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 _DROPPED = re.compile(
-    r'"(?:target|tune)-(?:cpu|features)"="[^"]*"'  # hints of the host
+    r'"(?:(?:target|tune)-(?:cpu|features)|probe-stack)"="[^"]*"'  # hints of the host
     r"|^!llvm\.linker\.options.*"  # Windows', on which LLVM aborts for another system
     r"|, target_mem\d*: \w+|denormal_fpenv\([^)]*\)"  # attributes newer than llvmlite's LLVM
     r'|(?<=\d), i1 (?:true|false)(?=, !"|\})'  # likewise, a promise about alias scopes

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cyxla import jax_private
 from cyxla.direct.packing import with_plan
+from cyxla.direct.xla import baseline
 from cyxla.direct.xla.reader import read
 from cyxla.executable import instantiate
 from cyxla.program.lowering import lower
@@ -32,8 +32,13 @@ def main(convention: str) -> None:
     random = np.random.default_rng(0)
     arguments = [random.normal(size=96), random.normal(size=(96, 96))]
     program = lower(_every_step, arguments, platform="cpu")
-    serialized = jax_private.compile_for_cpu(program.stablehlo).serialized
-    plan = read(serialized, program.signature, comparator_returns=convention == "returns").plan
+    compiled, objects = baseline.compile_for(program.stablehlo, None)
+    plan, _ = read(
+        compiled.serialized,
+        program.signature,
+        comparator_returns=convention == "returns",
+        objects=objects,
+    )
     results = instantiate(with_plan(source_of(program), plan)).run(arguments)
     expected = jax.tree.leaves(jax.jit(_every_step)(*arguments))
     for ours, theirs in zip(results, expected, strict=True):

@@ -32,7 +32,7 @@ def _self_test() -> bytes:
             capture_output=True,
             timeout=_SECONDS,
         )
-        if child.returncode == 0 and child.stdout.endswith(b"passed\n"):
+        if child.returncode == 0 and child.stdout.rstrip().endswith(b"passed"):
             return verdict
     return _FAILED
 

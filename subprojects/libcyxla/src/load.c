@@ -12,6 +12,7 @@ static cyxla_status choose(cyxla_executable *executable, const cx_function_file 
   while (options->engine != CYXLA_ENGINE_PJRT && cx_next_plan(&sections, &plan)) {
     cyxla_status status = cx_plan_load(plan, executable);
     if (status != CYXLA_UNSUPPORTED && status != CYXLA_NOT_FOUND) return status;
+    if (refused && cx_plan_is_foreign(plan)) continue; /* the earlier reason tells more */
     refused = status;
     cx_message_save(&refusal);
   }

@@ -1,6 +1,9 @@
 # The library's objects are linked in, so that tests reach its insides and its calls to the system.
 saved_folder = meson.global_source_root() / 'tests/storage/version1'
-saved_define = '-DSAVED_FOLDER="@0@"'.format(saved_folder)
+if cpu == 'aarch64'
+  saved_folder = saved_folder / cpu
+endif
+saved_define = '-DSAVED_FOLDER="@0@"'.format(fs.as_posix(saved_folder))
 common = {
   'dependencies': [xla_abi_dep, system_deps],
   'include_directories': private_includes,
@@ -22,12 +25,17 @@ foreach name : 'calloc malloc free mmap64 mprotect munmap open64 fstat64 pread64
   wrapped += '-Wl,--wrap=' + name
 endforeach
 
-foreach name, more : {'faults': ['faults.c'], 'plans': [], 'threads': ['pool_checks.c']}
+programs = {'plans': [], 'system': []}
+# These fork, and need Linux's linker and /proc. qemu adds threads of its own, and is slow to fork.
+if system == 'linux' and not meson.is_cross_build()
+  programs += {'faults': ['faults.c'], 'threads': ['pool_checks.c']}
+endif
+foreach name, more : programs
   program = executable(
     'test_' + name,
     ['test_@0@.c'.format(name), 'samples.c', more],
-    c_args: [saved_define, 'thread' in get_option('b_sanitize') ? '-DUNDER_THREAD_SANITIZER' : []],
-    link_args: name == 'faults' ? wrapped : [],
+    c_args: [private_args, saved_define, 'thread' in get_option('b_sanitize') ? '-DUNDER_THREAD_SANITIZER' : []],
+    link_args: name == 'faults' ? wrapped : link_args,
     kwargs: common,
   )
   test(name, program, args: mocks, timeout: 300, verbose: true)

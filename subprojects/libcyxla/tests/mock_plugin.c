@@ -10,7 +10,6 @@
  * GPU's extension, -DMOCK_HOST shares the host's memory as the CPU's plugin does, and
  * -DMOCK_LACKS=Name leaves a function out. */
 #include <math.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,7 +22,11 @@
 #ifndef MOCK_HOST
 #define MOCK_HOST 0
 #endif
+#ifdef _WIN32
+#define EXPORT __declspec(dllexport)
+#else
 #define EXPORT __attribute__((visibility("default")))
+#endif
 #define RULE(holds) ((holds) ? (void)0 : (fprintf(stderr, "mock: not (%s)\n", #holds), abort()))
 
 struct pjrt_error {
@@ -70,12 +73,12 @@ EXPORT const char *mock_log(void) { return events; }
 EXPORT int mock_fail_at(int nth) { return atomic_exchange(&calls_until_failure, nth); }
 EXPORT bool (*mock_hook)(const char *function);
 
-static void note(const char *what, const char *name, size_t size, long value) {
-  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-  pthread_mutex_lock(&lock);
+static void note(const char *what, const char *name, size_t size, long long value) {
+  static atomic_bool locked;
+  while (atomic_exchange(&locked, true)) continue;
   size_t used = strlen(events);
-  snprintf(events + used, sizeof events - used, "%s %.*s %ld\n", what, (int)size, name, value);
-  pthread_mutex_unlock(&lock);
+  snprintf(events + used, sizeof events - used, "%s %.*s %lld\n", what, (int)size, name, value);
+  locked = false;
 }
 
 static void *create(size_t size) {
@@ -149,8 +152,8 @@ FALLIBLE(Client_Create) {
     note("option", option->name, option->name_size,
          option->type == PJRT_BOOL    ? option->bool_value
          : option->type == PJRT_INT64 ? option->int64_value
-         : option->type == PJRT_FLOAT ? (long)(100 * option->float_value)
-                                      : (long)option->value_size);
+         : option->type == PJRT_FLOAT ? (intptr_t)(100 * option->float_value)
+                                      : (intptr_t)option->value_size);
   }
   RULE(!clients++ || strcmp(MOCK_PLATFORM, "tpu"));
   pjrt_client *client = a->client = create(sizeof *client);
@@ -320,11 +323,11 @@ static pjrt_error *register_custom_call(void *argument) {
   if (error) return error;
   note("handler", a->function_name, a->function_name_size, a->api_version);
   if (a->instantiate)
-    note("instantiate", a->function_name, a->function_name_size, (long)a->instantiate);
-  if (a->prepare) note("prepare", a->function_name, a->function_name_size, (long)a->prepare);
+    note("instantiate", a->function_name, a->function_name_size, (intptr_t)a->instantiate);
+  if (a->prepare) note("prepare", a->function_name, a->function_name_size, (intptr_t)a->prepare);
   if (a->initialize)
-    note("initialize", a->function_name, a->function_name_size, (long)a->initialize);
-  if (a->record) note("record", a->function_name, a->function_name_size, (long)a->record);
+    note("initialize", a->function_name, a->function_name_size, (intptr_t)a->initialize);
+  if (a->record) note("record", a->function_name, a->function_name_size, (intptr_t)a->record);
   if (a->traits) note("traits", a->function_name, a->function_name_size, a->traits);
   return NULL;
 }
@@ -332,7 +335,7 @@ static pjrt_error *register_type(void *argument) {
   pjrt_ffi_type_registration *a = argument;
   pjrt_error *error = hooked("FFI_Type_Register");
   if (error) return error;
-  note("type", a->type_name, a->type_name_size, (long)a->type_info->deleter);
+  note("type", a->type_name, a->type_name_size, (intptr_t)a->type_info->deleter);
   return a->type_id = 77, NULL;
 }
 static const pjrt_ffi_extension types = {{sizeof types, PJRT_FFI_EXTENSION, NULL},

@@ -153,7 +153,7 @@ sample plan_with_workgroups(xla_kernel *kernel, uint64_t x, uint64_t y, uint64_t
   return plan_with_steps(&step, 1, (cx_function)kernel, NULL);
 }
 
-void *doubling_one(const xla_kernel_frame *frame) {
+XLA_SYSV void *doubling_one(const xla_kernel_frame *frame) {
   size_t at = frame->workgroup[0] + 3 * frame->workgroup[1];
   float *result = (float *)frame->arguments[1].data + at;
   *result = 2 * ((const float *)frame->arguments[0].data)[at];
@@ -173,12 +173,12 @@ const sample_step calling_steps[] = {
      {CYXLA_FLOAT32, 1, 2, 3, 2}},
     {CX_FFI, 1, 1, 2, 0, {WHOLE(GIVEN), WHOLE(GIVEN)}, {0}}};
 
-static void copy_one(void *closure, size_t index) {
+static XLA_SYSV void copy_one(void *closure, size_t index) {
   float **arrays = closure;
   arrays[1][index] = arrays[0][index];
 }
 
-cyxla_status calling_kernel(const calling_frame *frame) {
+XLA_SYSV cyxla_status calling_kernel(const calling_frame *frame) {
   const xla_kernel_argument *arguments = frame->base.arguments;
   float copy[6], product[6];
   frame->spread(frame, copy_one, (float *[]){arguments[0].data, copy}, 6);

@@ -56,15 +56,16 @@ xla_kernel doubling_one;
 /* What the file format promises a calling kernel. */
 typedef struct calling_frame {
   xla_kernel_frame base;
-  cyxla_status (*call)(const struct calling_frame *frame, size_t step, void *const *arrays);
-  void (*spread)(const struct calling_frame *frame, void (*task)(void *closure, size_t index),
-                 void *closure, size_t count);
+  cyxla_status(XLA_SYSV *call)(const struct calling_frame *frame, size_t step, void *const *arrays);
+  void(XLA_SYSV *spread)(const struct calling_frame *frame,
+                         void(XLA_SYSV *task)(void *closure, size_t index), void *closure,
+                         size_t count);
 } calling_frame;
 
 /* A kernel that spreads a copy, and then calls a product and the custom call. */
 enum { CALLER, CALLED_PRODUCT, CALLED_HANDLER, CALLING_STEP_COUNT };
 extern const sample_step calling_steps[CALLING_STEP_COUNT];
-cyxla_status calling_kernel(const calling_frame *frame);
+XLA_SYSV cyxla_status calling_kernel(const calling_frame *frame);
 sample plan_with_calling_kernel(const char *target);
 
 /* The type of such a program's function pointer, under CYXLA_ARRAYS. */

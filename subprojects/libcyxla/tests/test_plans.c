@@ -1,7 +1,5 @@
 /* test_plans runs plans whose kernel calls the other steps, and loads malformed ones. */
-#define _GNU_SOURCE
 #include <math.h>
-#include <pthread.h>
 
 #include "samples.h"
 
@@ -11,14 +9,11 @@ static cyxla_executable *load(sample file) {
   return executable;
 }
 
+static uintptr_t frame_of_main;
+
+/* A private stack is a mapping of its own, whose top is far from any other. */
 static bool is_on_threads_stack(void) {
-  pthread_attr_t attributes;
-  void *start;
-  size_t size;
-  CHECK(!pthread_getattr_np(pthread_self(), &attributes));
-  CHECK(!pthread_attr_getstack(&attributes, &start, &size));
-  pthread_attr_destroy(&attributes);
-  return (uintptr_t)__builtin_frame_address(0) - (uintptr_t)start < size;
+  return frame_of_main - (uintptr_t)__builtin_frame_address(0) < 256 << 10;
 }
 
 static bool kernel_was_on_threads_stack, handler_was_on_threads_stack;
@@ -31,7 +26,7 @@ static void *watched_handler(void *frame) {
   return ((void *(*)(void *))doubling)(frame);
 }
 
-static cyxla_status watched_kernel(const calling_frame *frame) {
+static XLA_SYSV cyxla_status watched_kernel(const calling_frame *frame) {
   kernel_was_on_threads_stack = is_on_threads_stack();
   CX_TRY(calling_kernel(frame));
   return calling_kernel(frame);
@@ -52,11 +47,11 @@ static void check_called_steps(const char *target, unsigned flags) {
   cyxla_executable_release(executable);
 }
 
-static void double_one(void *arguments, size_t index) {
+static XLA_SYSV void double_one(void *arguments, size_t index) {
   doubling_one(&(xla_kernel_frame){NULL, (uint64_t[3]){index}, 2, arguments});
 }
 
-static cyxla_status spreading_kernel(const calling_frame *frame) {
+static XLA_SYSV cyxla_status spreading_kernel(const calling_frame *frame) {
   kernel_was_on_threads_stack = is_on_threads_stack();
   CHECK(frame->base.argument_count == 2 && frame->base.arguments[1].size == sizeof matrix);
   frame->spread(frame, double_one, (void *)frame->base.arguments, 6);
@@ -117,6 +112,7 @@ static void check_malformed_plans(void) {
 }
 
 int main(void) {
+  frame_of_main = (uintptr_t)__builtin_frame_address(0);
   check_called_steps("private", 0);
   check_called_steps("on the caller's", CYXLA_HANDLER_CALLERS_STACK);
   check_lone_caller(false);

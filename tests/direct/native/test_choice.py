@@ -1,6 +1,5 @@
 """Which generator runs, what it says about that, and what its plans look like."""
 
-import platform
 import threading
 
 import jax
@@ -96,7 +95,7 @@ def test_the_plan_is_the_same_every_time():
     assert chosen(function, *args).plan == chosen(function, *args).plan
 
 
-@pytest.mark.parametrize("target", targets.BASELINES[platform.machine()])
+@pytest.mark.parametrize("target", targets.BASELINES[targets.HOST])
 def test_baselines(target):
     check(*KINDS["batched_jacobian"](37), target=target)
 

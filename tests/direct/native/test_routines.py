@@ -1,7 +1,6 @@
 """Factorisations, solves, convolutions and complex products that are written as loops."""
 
 import itertools
-import platform
 
 import jax
 import jax.numpy as jnp
@@ -32,7 +31,7 @@ def test_factorisations(shape, dtype):
 
 
 def test_a_panel_that_is_wider_than_the_registers():
-    oldest = next(iter(targets.BASELINES[platform.machine()]))
+    oldest = next(iter(targets.BASELINES[targets.HOST]))
     check(
         lambda a, b: (jnp.linalg.cholesky(a), lax.linalg.lu(b)),
         definite(150, 150),

@@ -4,18 +4,18 @@
 """
 
 import os
-import platform
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from unrolling import check, drafted, unrolled
 
+from cyxla.direct import targets
 from cyxla.direct.native import generator
 from cyxla.direct.native.coefficients import HALF_PI, LOG_2
 
 SAMPLES = int(os.environ.get("CYXLA_SAMPLES", 20_000))
-TARGETS = [None, "x86-64"] if platform.machine() == "x86_64" else [None]  # with and without FMA
+TARGETS = [None, "x86-64"] if targets.HOST == "x86_64" else [None]  # with and without FMA
 
 #: The most that each may be off, in units in the last place.
 BOUNDS = {"sin": 2.5, "cos": 2.5, "tan": 4, "exp": 1.5, "expm1": 2.5, "log": 1.5, "log1p": 1.5}

@@ -1,6 +1,5 @@
 """Compiles a random program, runs it between guard pages, and compares it with JAX."""
 
-import platform
 import random
 import re
 import traceback
@@ -13,11 +12,12 @@ import numpy as np
 from exported import Loaded
 
 import cyxla as cx
+from cyxla.direct import targets
 from cyxla.direct.targets import BASELINES, runs_here
 from fuzzing.guard_pages import Guarded
 from fuzzing.source import Function, module
 
-TARGETS = (None, *filter(runs_here, BASELINES.get(platform.machine(), ())))
+TARGETS = (None, *filter(runs_here, BASELINES.get(targets.HOST, ())))
 EXPORTS = "source", "library"
 _RUNS = 2  # the arrays start at a guard page in the first, and end at one in the second
 

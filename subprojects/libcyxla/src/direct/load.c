@@ -65,6 +65,10 @@ static cyxla_status read_plan(cx_reader *reader, const cx_signature *signature, 
   return CYXLA_OK;
 }
 
+bool cx_plan_is_foreign(cx_reader bytes) {
+  return cx_word(&bytes) <= PLAN_VERSION && !cx_equals(cx_blob(&bytes), CX_ARCHITECTURE);
+}
+
 cyxla_status cx_plan_load(cx_reader bytes, cyxla_executable *executable) {
   cx_arena arena = {0};
   cx_plan *plan;

@@ -8,4 +8,7 @@
  * CYXLA_NOT_FOUND mean that the plan may be sound, but cannot run here. */
 cyxla_status cx_plan_load(cx_reader bytes, cyxla_executable *executable);
 
+/* Whether its code is for another architecture. */
+bool cx_plan_is_foreign(cx_reader bytes);
+
 #endif

@@ -8,7 +8,7 @@ static bool matches(uint32_t word, uint32_t mask, uint32_t bits) { return (word 
 
 /* To use a register, code must first put something there. */
 static bool may_write_x18(uint32_t word) {
-  if (matches(word, 0x3c000000, 0x28000000) && (word >> 10 & 31) == 18) return true; /* a pair */
+  if (matches(word, 0x3e000000, 0x28000000) && (word >> 10 & 31) == 18) return true; /* a pair */
   if ((word & 31) != 18) return false;
   unsigned conversion = word >> 16 & 7;
   return matches(word, 0x1c000000, 0x10000000) || /* arithmetic with a constant */

@@ -234,7 +234,8 @@ cx_function cx_library_function(void *library, const char *name) {
  * ISO C under a name with an underscore. */
 cx_function cx_system_function(const char *name) {
   static void *_Atomic library;
-  if (!library && !(library = LoadLibraryW(L"ucrtbase.dll"))) return NULL;
+  if (!library) library = LoadLibraryW(L"ucrtbase.dll");
+  if (!library) return NULL;
   char marked[64];
   snprintf(marked, sizeof marked, "_%s", name);
   cx_function found = cx_library_function(library, name);
