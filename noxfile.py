@@ -41,7 +41,7 @@ PORTABLE_TESTS = [
 # On the systems that have each solver's wheel, and are not emulated slowly.
 MORE_PORTABLE_TESTS = [
     *("tests/cli", "tests/explorer", "tests/test_c_function.py", "tests/test_calls.py"),
-    *("tests/test_function.py", "tests/direct/native/test_threads.py"),
+    "tests/test_function.py",
     *(f"tests/solvers/test_{x}.py" for x in ("cvode_features", "ida", "ocp", "pointers", "scip")),
 ]
 

@@ -11,11 +11,16 @@ import pytest
 import scipy.special
 from building import NATIVE, compile_native, python, run
 from scipy.special import cython_special
+from systems import IS_WINDOWS
 
 import cyxla as cx
+from cyxla import shared_libraries
 from cyxla.solvers import ipopt
 
-LIBM = ctypes.CDLL("libm.so.6")
+LIBM = shared_libraries.libm()
+J0 = "_j0" if IS_WINDOWS else "j0"
+if IS_WINDOWS:
+    LIBM.j0, LIBM.j1 = LIBM._j0, LIBM._j1
 X = np.linspace(0.1, 5, 7)
 
 
@@ -26,8 +31,8 @@ def library(tmp_path_factory):
 
 
 def from_cffi():
-    (ffi := cffi.FFI()).cdef("double j0(double);")
-    return cx.c_function(ffi.dlopen("libm.so.6").j0)
+    (ffi := cffi.FFI()).cdef(f"double {J0}(double);")
+    return cx.c_function(getattr(ffi.dlopen(LIBM._name), J0))
 
 
 def from_python():
@@ -35,7 +40,9 @@ def from_python():
 
 
 SOURCES = {
-    "address": lambda: cx.c_function(ctypes.cast(LIBM.j0, ctypes.c_void_p).value, "double(double)"),
+    "address": lambda: cx.c_function(
+        ctypes.cast(LIBM.j0, ctypes.c_void_p).value, "double(double)"
+    ),
     "ctypes": lambda: cx.c_function(LIBM.j0, "double j0(const double x);"),
     "cffi": from_cffi,
     "cython": lambda: cx.c_function(cython_special.__pyx_capi__["j0"]),

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.optimize
+from systems import needs_cpu_plugin
 
 import cyxla as cx
 from cyxla.examples._models import rosenbrock
@@ -72,7 +73,7 @@ def test_a_wrong_structure_is_named(compiled):
         ({"engine": "fast"}, "engine='fast' is unknown"),
         ({"target": "pentium"}, "target='pentium' is no baseline"),
         ({"device": -1}, "device=-1"),
-        ({"engine": "pjrt", "device": 99}, "There is no device 99"),
+        pytest.param({"engine": "pjrt", "device": 99}, "no device 99", marks=needs_cpu_plugin),
     ],
 )
 def test_a_wrong_option_is_explained(options, message):
@@ -139,7 +140,11 @@ def test_scipy_takes_it_unconverted():
     np.testing.assert_allclose(result.x, [1, 1], atol=1e-4)
 
 
-@pytest.mark.parametrize("way", [{"generator": "kernels"}, {}, {"engine": "pjrt"}], ids=str)
+@pytest.mark.parametrize(
+    "way",
+    [{"generator": "kernels"}, {}, pytest.param({"engine": "pjrt"}, marks=needs_cpu_plugin)],
+    ids=str,
+)
 def test_a_long_call_releases_the_gil(way):
     """With no forced switches, the main thread can run only if the worker lets go."""
     spin = cx.compile(lambda n: jax.lax.fori_loop(0, n, lambda _, x: jnp.cos(x), 0.0), 1, **way)

@@ -1,5 +1,8 @@
 c_compiler = meson.get_compiler('c')
 libm = c_compiler.find_library('m', required: false)
+# Thread-local data would otherwise need one of MinGW's own DLLs.
+is_mingw = host_machine.system() == 'windows' and c_compiler.get_id() == 'gcc'
+own_runtime = is_mingw ? ['-static'] : []
 
 # Each module, and the C files that it wraps.
 solver_extensions = {
@@ -24,7 +27,7 @@ foreach name, sources : solver_extensions
     dependencies: [cyxla_dep, libm, numpy_dep],
     include_directories: package_includes,
     install: true,
-    link_args: has_rpath ? [f'-Wl,-rpath,@origin@/../lib'] : [],
+    link_args: has_rpath ? [f'-Wl,-rpath,@origin@/../lib'] : own_runtime,
     subdir: 'cyxla/solvers',
   )
 endforeach

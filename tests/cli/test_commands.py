@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 from building import ROOT, run
+from systems import needs_cpu_plugin
 
 import cyxla as cx
 from cyxla import cli, snippet, timing
@@ -33,6 +34,7 @@ def command(capsys, tmp_path, monkeypatch):
     return call
 
 
+@needs_cpu_plugin
 def test_bench_shows_every_engine(command):
     rows = [line.split()[:2] for line in command("bench", "robertson").splitlines()[-5:]]
     assert rows == [
@@ -52,6 +54,7 @@ def test_bench_takes_a_whole_snippet(command, tmp_path):
     assert "agree with jax.jit" in printed
 
 
+@needs_cpu_plugin
 def test_bench_says_why_an_engine_is_left_out(command, tmp_path):
     (tmp_path / "fft.py").write_text(
         "import jax, numpy\nargs = [numpy.ones(64)]\n"

@@ -7,6 +7,7 @@ runs that Python under wine or qemu, and FOLDER/run any other program of the sys
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -15,7 +16,7 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).parents[2]
 WINE_SYSTEM = "wine/drive_c/windows/system32"
-TESTING = "pytest pytest-timeout pytest-xdist hypothesis cffi capstone<6"
+TESTING = "pytest pytest-timeout pytest-xdist hypothesis cffi capstone<6 numba>=0.60"
 
 
 class System(NamedTuple):
@@ -83,7 +84,9 @@ def write_runners(name, folder, prefix):
         write_script(folder / "run", f'{qemu} -E LD_LIBRARY_PATH={quoted}/prefix/lib "$@"')
         inner = prefix / "bin/emulated"
         write_script(inner, f'{qemu} -0 "$0" {quoted}/prefix/bin/python3.12 "$@"')
-        write_script(folder / "python", f'exec {shlex.quote(str(inner))} "$@"')
+        # Under qemu, jax.jit's own matrix products crash in YNNPACK.
+        flags = "export XLA_FLAGS=--xla_cpu_experimental_ynn_fusion_type="
+        write_script(folder / "python", f'{flags}\nexec {shlex.quote(str(inner))} "$@"')
 
 
 def create_python(name, system, prefix):
@@ -121,22 +124,36 @@ def describe_python(name, system, prefix):
     }
 
 
+def pose_as_macos(folder, prefix):
+    """Meson takes no such description for macOS. So this Python gives that one's settings."""
+    settings = "_sysconfigdata__darwin_darwin"
+    shutil.copy(prefix / f"lib/python3.12/{settings}.py", folder)
+    write_script(
+        folder / "python",
+        f"export _PYTHON_SYSCONFIGDATA_NAME={settings} _PYTHON_HOST_PLATFORM=macosx-11.0-arm64\n"
+        f'PYTHONPATH={shlex.quote(str(folder))} exec {shlex.quote(sys.executable)} "$@"',
+    )
+
+
 def build(name, system, folder, prefix):
     packages = prefix / system.packages
-    (folder / "python.json").write_text(json.dumps(describe_python(name, system, prefix)))
+    options = [f"--prefix={prefix}", "-Dwerror=true", "-Dtests=true"]
+    options += [f"-Dpython.{kind}libdir={packages}" for kind in ("plat", "pure")]
+    binaries = {"cython": "cython", "pkg-config": "pkg-config"}
+    if name == "macos":
+        pose_as_macos(folder, prefix)
+        binaries["python"] = folder / "python"
+    else:
+        (folder / "python.json").write_text(json.dumps(describe_python(name, system, prefix)))
+        options.append(f"-Dpython.build_config={folder}/python.json")
+        binaries |= {"python": sys.executable, "exe_wrapper": folder / "run"}
     (folder / "python.ini").write_text(
-        f"[properties]\nnumpy-include-dir = '{packages}/numpy/_core/include'\n"
-        f"[binaries]\ncython = 'cython'\npython = '{sys.executable}'\n"
-        + (f"exe_wrapper = '{folder}/run'\n" if name != "macos" else "")
+        f"[properties]\nnumpy-include-dir = '{packages}/numpy/_core/include'\n[binaries]\n"
+        + "".join(f"{key} = '{value}'\n" for key, value in binaries.items())
     )
     if not (folder / "build/build.ninja").exists():
-        run(
-            *("meson", "setup", folder / "build", ROOT, "-Dwerror=true", "-Dtests=true"),
-            f"--prefix={prefix}",
-            *("--cross-file", ROOT / f"subprojects/libcyxla/cross/{name}.ini"),
-            *("--cross-file", folder / "python.ini", f"-Dpython.build_config={folder}/python.json"),
-            *(f"-Dpython.platlibdir={packages}", f"-Dpython.purelibdir={packages}"),
-        )
+        files = ROOT / f"subprojects/libcyxla/cross/{name}.ini", folder / "python.ini"
+        run("meson", "setup", "build", ROOT, *options, *(f"--cross-file={x}" for x in files))
     run("meson", "compile", "-C", folder / "build")
     if name != "macos":  # that would need Apple's own tools
         run("meson", "install", "--quiet", "-C", folder / "build")

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from solver_models import runs_while_the_gil_is_held
+from systems import needs_linux
 
 import cyxla as cx
 from cyxla.solvers import ida
@@ -128,6 +129,7 @@ def test_losing_the_solution_is_no_success():
     assert not negative.success and "nonnegative element negative" in negative.message
 
 
+@needs_linux
 def test_it_runs_without_the_gil():
     problem = ida.Problem(lambda t, y, rate: rate - jnp.array([y[1], -y[0]]), [1.0, 0.0])
     assert runs_while_the_gil_is_held(lambda: problem.solve([1, 0], [0, 3e4], **TIGHT))

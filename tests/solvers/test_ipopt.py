@@ -15,6 +15,7 @@ from solver_models import (
     rosenbrock,
     runs_while_the_gil_is_held,
 )
+from systems import needs_linux
 
 import cyxla as cx
 from cyxla.solvers import ipopt
@@ -215,6 +216,7 @@ def test_ctrl_c_stops_a_solve_and_keeps_the_iterate(chain):
     assert chain.solve(options={"max_iter": 1}).nit == 1
 
 
+@needs_linux
 def test_callbacks_need_no_gil(chain):
     assert runs_while_the_gil_is_held(lambda: chain.solve(options={"max_iter": 60}))
 

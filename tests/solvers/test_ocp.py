@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import quadrotor
 from solver_models import ctrl_c_after, failing, runs_while_the_gil_is_held
+from systems import needs_linux
 
 import cyxla as cx
 from cyxla.solvers import ipopt, ocp
@@ -218,6 +219,7 @@ def test_ctrl_c(solver):
     assert problem.solve(0.0, controls=np.tile([1e4, 0], (200, 1)), params=0.0).success
 
 
+@needs_linux
 def test_fatrop_runs_without_the_gil():
     problem = endless("fatrop", 1000)
     assert runs_while_the_gil_is_held(lambda: problem.solve(0.0))

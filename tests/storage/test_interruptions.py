@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 from building import run
+from systems import needs_posix
 
 import cyxla as cx
 
@@ -76,6 +77,7 @@ def files(tmp_path_factory):
 
 @pytest.mark.parametrize("how", ["fail", "kill", "cut"])
 @pytest.mark.parametrize("what", ["save", "cache"])
+@needs_posix
 def test_the_old_file_or_the_new_is_always_whole(what, how, files, tmp_path, cache_folder):
     done = run(sys.executable, "-c", INTERRUPT, what, how, *files, cwd=tmp_path)
     attempts, named_files, all_files = map(int, done.stdout.split())

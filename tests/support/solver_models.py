@@ -1,6 +1,7 @@
 """Problems that the solvers' tests share, and ways to make a solve fail or stop."""
 
 import contextlib
+import functools
 import os
 import signal
 import sys
@@ -10,6 +11,7 @@ import time
 import jax
 import jax.numpy as jnp
 import numpy as np
+from systems import IS_WINDOWS
 
 # Hock and Schittkowski's problem 71, and its published optimum.
 HS071_X = [1.0, 4.74299963, 3.82114998, 1.37940829]
@@ -64,7 +66,8 @@ def runs_while_the_gil_is_held(solve):
 @contextlib.contextmanager
 def ctrl_c_after(seconds):
     """Sends this process SIGINT, from a thread that can run only if the GIL is free."""
-    timer = threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGINT))
+    send = signal.raise_signal if IS_WINDOWS else functools.partial(os.kill, os.getpid())
+    timer = threading.Timer(seconds, send, [signal.SIGINT])
     timer.start()
     try:
         yield
