@@ -374,18 +374,21 @@ def windows(session: nox.Session) -> None:
     emulated_pytest(session, folder, *PORTABLE_TESTS, *MORE_PORTABLE_TESTS)
     if not session.posargs:
         install(session, extras="cpu")
-        session.run("pytest", "-m", "cross", "tests/cross/test_windows.py")
+        session.run("pytest", "-n", "auto", "-m", "cross", "tests/cross/test_windows.py")
 
 
 @nox.session(default=False, python="3.12")
 def aarch64(session: nox.Session) -> None:
     """Cross-builds for Linux on Arm, and tests under qemu. It needs .ci/tools and micromamba."""
+    folder = prepare(session, "aarch64")
+    # A case takes ten seconds to compile there, so most are compiled here and only run there.
+    some = "test_systems or edge_ or sort or dtype_ or while or cholesky"
     emulated_pytest(
-        session,
-        prepare(session, "aarch64"),
-        *("tests/conformance/test_functions.py", "tests/test_systems.py"),
-        "tests/storage/test_files.py::test_the_committed_file_of_version_1",
+        session, folder, "tests/test_systems.py", "tests/conformance/test_functions.py", "-k", some
     )
+    if not session.posargs:
+        install(session, extras="cpu")
+        session.run("pytest", "-m", "cross", "tests/cross/test_aarch64.py")
 
 
 @nox.session(default=False, python="3.12")

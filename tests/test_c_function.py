@@ -20,7 +20,7 @@ from cyxla.solvers import ipopt
 LIBM = shared_libraries.libm()
 J0 = "_j0" if IS_WINDOWS else "j0"
 if IS_WINDOWS:
-    LIBM.j0, LIBM.j1 = LIBM._j0, LIBM._j1
+    LIBM.j0, LIBM.j1, LIBM.jn = LIBM._j0, LIBM._j1, LIBM._jn
 X = np.linspace(0.1, 5, 7)
 
 
@@ -40,9 +40,7 @@ def from_python():
 
 
 SOURCES = {
-    "address": lambda: cx.c_function(
-        ctypes.cast(LIBM.j0, ctypes.c_void_p).value, "double(double)"
-    ),
+    "address": lambda: cx.c_function(ctypes.cast(LIBM.j0, ctypes.c_void_p).value, "double(double)"),
     "ctypes": lambda: cx.c_function(LIBM.j0, "double j0(const double x);"),
     "cffi": from_cffi,
     "cython": lambda: cx.c_function(cython_special.__pyx_capi__["j0"]),

@@ -30,9 +30,10 @@ X = np.linspace(0.5, 3, 40)
 
 
 def every_kind_of_call(x):
-    """libm, LAPACK, BLAS, a sort's comparator, and conversions of 16-bit floats."""
+    """libm, LAPACK, BLAS, a sort's comparator, intrinsics, and conversions of 16-bit floats."""
     factor = jnp.linalg.cholesky(jnp.outer(x, x) + jnp.eye(len(x)))
     angles = jnp.sin(1e10 * x[0]) * jnp.cos(1e10 * x[0]), jnp.cbrt(x), x[1] ** x[2], x % 0.7
+    angles += (jax.lax.rsqrt(x.astype(jnp.float32)), jax.lax.rsqrt(x))
     return factor @ factor, jnp.sort(-x), angles, x.astype(jnp.float16)
 
 

@@ -70,7 +70,7 @@ def constrain(
     uintptr_t scip, executable, bytes constants, bytes anchor, bytes name, uint64_t identity,
     variables, uintptr_t epigraph,
 ):
-    cdef const uintptr_t[::1] addresses = array("L", variables)
+    cdef const unsigned long long[::1] addresses = array("Q", variables)
     cdef cx_convex function = convex(executable, constants, anchor, name, identity)
     return cx_scip_constrain(<void *>scip, &function, <void **>&addresses[0], <void *>epigraph)
 

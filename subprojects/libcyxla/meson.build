@@ -99,6 +99,10 @@ if get_option('in_wheel')
   includedir = package / 'include'
 endif
 
+# Meson tells this to Apple's linker by itself.
+needs_name = system == 'darwin' and cc.get_linker_id() == 'ld.zigcc'
+own_name = needs_name ? '-Wl,-install_name,@rpath/libcyxla.0.dylib' : []
+
 # A soversion and no version: wheels drop symbolic links, so the one file carries the soname.
 libcyxla = shared_library(
   'cyxla',
@@ -108,7 +112,7 @@ libcyxla = shared_library(
   gnu_symbol_visibility: 'hidden',
   include_directories: private_includes,
   install: true,
-  link_args: link_args,
+  link_args: [link_args, own_name],
   name_prefix: system == 'windows' ? '' : 'lib',
   soversion: '0',
   kwargs: get_option('in_wheel') ? {'install_dir': libdir} : {},

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from building import ROOT, XLA_ABI, declared_functions, run
+from conformance_cases import CASES
 
 pytestmark = [pytest.mark.cross, pytest.mark.timeout(1500)]
 FOLDER = Path(os.environ.get("CYXLA_CROSS", ""))
@@ -23,7 +24,8 @@ def test_every_conformance_case_crosses_as_a_file(way, tmp_path):
     writer, reader = (sys.executable, FOLDER / "python")[:: 1 if way == "to Windows" else -1]
     script = Path(__file__).with_name("exchange.py")
     run(writer, script, "save", tmp_path, timeout=1200)
-    assert int(run(reader, script, "check", tmp_path, timeout=300).stdout) >= 150
+    done = run(reader, script, "check", tmp_path, timeout=300)
+    assert done.stdout.split() == [str(len(CASES))], done.stderr
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ It needs Clang and its runtime. subprojects/libcyxla/tests/fuzz_loader.c is the 
 
 import argparse
 import dataclasses
-import os
 import subprocess
 import sys
 import tempfile
@@ -14,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import cyxla as cx
-from cyxla.direct import choice, encoding
+from cyxla.direct import choice, encoding, targets
 from cyxla.direct import plan as p
 from cyxla.direct.packing import with_plan
 from cyxla.signature import BY_NAME
@@ -56,7 +55,7 @@ STEPS = [
 def little_code(symbols):
     """The fuzzer never runs code, so a few bytes stand for it."""
     fix_ups = p.FixUp(0, 8, 1, 0), p.FixUp(2, 4, 0, 4)
-    return p.Code(os.uname().machine, bytes(16), dict.fromkeys(symbols, 0), ("sin",), fix_ups)
+    return p.Code(targets.HOST, bytes(16), dict.fromkeys(symbols, 0), ("sin",), fix_ups)
 
 
 def seeds():

@@ -26,7 +26,7 @@ def f(x):
     return jnp.linalg.solve(jnp.diag(x), table + noise)
 
 for way in ({}, {"generator": "kernels"}, {"engine": "pjrt"}, {"target": "x86-64-v2"}):
-    if "target" not in way or os.uname().machine == "x86_64":
+    if "target" not in way or targets.HOST == "x86_64":
         cx.compile(f, x, **way)(x)
 cx.lower(jnp.cumsum, [x], platform="cuda")
 """,
@@ -35,6 +35,7 @@ assert cx.sparse_jacobian(jnp.sin, x, pattern=np.eye(2, dtype=bool)).matrix(x).n
 assert cx.compile(cx.sparse_hessian(jnp.prod, x), x)(x).size
 """,
     "solvers": """
+from cyxla.direct import targets
 from cyxla.solvers import cvode, ipopt, scip
 import pyscipopt
 

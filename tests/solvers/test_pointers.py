@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 from scipy import integrate, optimize
 from solver_models import failing, rosenbrock
+from systems import needs_cpu_plugin
 
 import cyxla as cx
 from cyxla.solvers.pointers import function_pointer, low_level_callable
@@ -173,6 +174,7 @@ def test_bad_input(make, message):
         make()
 
 
+@needs_cpu_plugin
 def test_an_integrand_that_would_deadlock_is_refused():
     with pytest.raises(cx.Unsupported, match="GIL"):
         low_level_callable(lambda x: failing("", x), host_callbacks=True, engine="pjrt")

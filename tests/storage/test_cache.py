@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from building import python, run
+from building import CYXLA, python, run
+from systems import IS_WINDOWS, needs_cpu_plugin, needs_posix
 
 import cyxla as cx
 from cyxla.storage import cache
@@ -43,7 +44,8 @@ def test_a_second_compilation_loads(program, way, cache_folder):
     assert [compiled(program, **way) for _ in range(2)] == [1, 0]
     assert compiled(program, disk_cache=False, **way) == 1
     (entry,) = cache_folder.iterdir()
-    assert [stat.S_IMODE(path.stat().st_mode) for path in (cache_folder, entry)] == [0o700, 0o600]
+    modes = [stat.S_IMODE(path.stat().st_mode) for path in (cache_folder, entry)]
+    assert IS_WINDOWS or modes == [0o700, 0o600]
     assert cx.load(entry).run([X])[0].tolist() == [3, 6]
 
 
@@ -54,6 +56,7 @@ def test_a_fallback_is_remembered_too():
     assert executables[0].explain() == executables[1].explain()
 
 
+@needs_cpu_plugin
 def test_what_the_key_covers(program, monkeypatch):
     assert compiled(program) == 1
     assert compiled(cx.lower(lambda x: x * 3, [X])) == 0  # the same, from another line
@@ -69,6 +72,7 @@ def test_what_the_key_covers(program, monkeypatch):
     assert compiled(program) == 1
 
 
+@needs_cpu_plugin
 def test_cholesky_in_a_process_that_traces_nothing():
     code = """
         import sys, numpy as np, jax.numpy as jnp, cyxla as cx
@@ -167,6 +171,7 @@ def test_a_damaged_entry_is_compiled_again(program, engine, cache_folder):
     assert compiled(program, engine=engine) == 0
 
 
+@needs_posix
 def test_an_entry_that_others_could_write_is_not_run(program, cache_folder):
     compiled(program)
     (entry,) = cache_folder.iterdir()
@@ -218,7 +223,7 @@ def test_the_oldest_use_goes_first(program, monkeypatch, cache_folder):
 def test_the_command_shows_and_clears_only_entries(program, cache_folder):
     compiled(program)
     (cache_folder / "mine.cyxla").write_text("the user's")
-    shown = run("cyxla", "cache").stdout
+    shown = run(*CYXLA, "cache").stdout
     assert (str(cache_folder) in shown, "entries  1" in shown) == (True, True)
-    assert "Removed 1 entries" in run("cyxla", "cache", "clear").stdout
+    assert "Removed 1 entries" in run(*CYXLA, "cache", "clear").stdout
     assert [path.name for path in cache_folder.iterdir()] == ["mine.cyxla"]

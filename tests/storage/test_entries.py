@@ -5,7 +5,7 @@ import pickle
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from building import NATIVE, compile_native, helper, python, run
+from building import CYXLA, NATIVE, compile_native, helper, python, run
 
 import cyxla as cx
 from cyxla.direct import encoding, targets
@@ -75,9 +75,9 @@ def test_a_compiled_hessian_keeps_its_pattern_through_the_cache(tmp_path, cache_
 
 
 def test_inspect_lists_them(model):
-    printed = run("cyxla", "inspect", model).stdout
+    printed = run(*CYXLA, "inspect", model).stdout
     assert "rows: int32[3, 2]" in printed and "4 entries of 2 by 3" in printed
-    assert "chain" not in run("cyxla", "inspect", model, "--name", "rows").stdout
+    assert "chain" not in run(*CYXLA, "inspect", model, "--name", "rows").stdout
 
 
 def test_from_c(model):
@@ -174,7 +174,7 @@ def test_a_file_gets_plans_for_older_cpus_unless_told_not_to(generator, tmp_path
 @pytest.mark.parametrize("cpu", ["Haswell", "core2duo"])
 def test_a_default_file_runs_on_an_older_cpu(cpu, tmp_path):
     def run_there(*options, status):
-        run("cyxla", "compile", "sin3", *options, cwd=tmp_path)
+        run(*CYXLA, "compile", "sin3", *options, cwd=tmp_path)
         command = "qemu-x86_64", "-cpu", cpu, helper("run_file.c"), "sin3.cyxla", 0, 1, 2
         return run(*command, cwd=tmp_path, env={"CYXLA_PJRT_PLUGIN": "absent"}, status=status)
 

@@ -14,7 +14,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from agreement import reference
 from building import ROOT, helper, python, run
+from systems import IS_LINUX, needs_cpu_plugin, needs_posix
 
 import cyxla as cx
 from cyxla import _runtime
@@ -107,7 +109,7 @@ def test_the_committed_file_of_version_1():
     """Never write these files again: they stand for what a release has saved."""
     recorded = json.loads((VERSION_1 / "expected.json").read_text())
     for name in ("kernels.cyxla", "unrolled.cyxla"):
-        for engine in ("auto", "pjrt"):
+        for engine in ("auto", "pjrt") if IS_LINUX else ("auto",):
             executable = cx.load(VERSION_1 / name, engine=engine)
             for ours, theirs in zip(
                 executable.run(recorded["inputs"]), recorded[name], strict=True
@@ -127,6 +129,7 @@ def test_a_failed_save_keeps_the_old_file(executable, path, monkeypatch):
     assert [p.read_text() for p in path.parent.iterdir()] == ["precious"]
 
 
+@needs_posix
 def test_saving_keeps_links_and_permissions(executable, path, tmp_path):
     (tmp_path / "link").symlink_to(path)
     path.chmod(0o640)
@@ -185,6 +188,7 @@ def test_pythons_reader_with_any_word_changed(path):
     assert 100 < refusals < 5 * len(body) // 8
 
 
+@needs_posix
 def test_what_is_no_file(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     for wrong in (tmp_path / "missing", tmp_path, tmp_path / "pipe", Path("/dev/zero")):
@@ -198,6 +202,7 @@ def test_a_skippable_section_is_skipped(path):
     assert cx.load(path).run([X])[0].tolist() == from_c(path, *X)[0] == [2, 4, 6]
 
 
+@needs_cpu_plugin
 def test_code_for_a_cpu_feature_that_is_absent_is_never_run(path, monkeypatch):
     program = cx.lower(model, [X])
     plan = choice.generate(program, generator="kernels", structural_zeros=False, target=None).plan
@@ -232,7 +237,7 @@ def busy(x):
 @pytest.mark.parametrize("generator", ["kernels", "auto"])
 def test_a_baseline_needs_only_its_own_features(target, generator):
     function = cx.compile(busy, X, target=target, generator=generator)
-    np.testing.assert_allclose(function(X), cx.compile(busy, X, engine="pjrt")(X))
+    np.testing.assert_allclose(function(X), reference(busy, X)[0])
     features = requirements(function.executable._saved.plans[0])[2]
     assert set(features) - {"evex512"} == set(targets.baseline_features(target))
 
@@ -250,6 +255,7 @@ def test_an_old_cpu_runs_its_baseline_and_refuses_the_rest(function, tmp_path):
     assert "needs the CPU feature avx" in refusal
 
 
+@needs_cpu_plugin
 def test_a_file_holds_no_plugins_executable(tmp_path):
     """So it loads under any other build of the plugin, from its StableHLO."""
     for _compiled_then_cached in range(2):

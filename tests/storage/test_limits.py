@@ -1,6 +1,5 @@
 """At each limit a file loads. Past it, both loaders refuse it under a cap on memory and time."""
 
-import os
 import struct
 import sys
 
@@ -11,7 +10,7 @@ from building import helper, run
 from systems import IS_LINUX
 
 import cyxla as cx
-from cyxla.direct import encoding
+from cyxla.direct import encoding, targets
 from cyxla.direct import plan as p
 from cyxla.plugins import lapack
 from cyxla.storage import container, format
@@ -31,7 +30,7 @@ except (cx.CyxlaError, MemoryError) as error:
 
 def file_of(*steps, shape=(), ending=lambda plan: plan, **more):
     signature = cx.Signature((), (cx.Spec("y", shape, np.dtype(np.float64)),))
-    plan = p.Plan(p.Code(os.uname().machine), steps, (), **more)
+    plan = p.Plan(p.Code(targets.HOST), steps, (), **more)
     plans = (ending(encoding.encode(plan, signature)),)
     return format.encode(format.SavedFunction("f", signature, "cpu", b"", (1, 0, 0), plans=plans))
 

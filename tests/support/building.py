@@ -15,6 +15,7 @@ import cyxla as cx
 ROOT = Path(__file__).parents[2]
 NATIVE = Path(__file__).parent / "native"
 XLA_ABI = ROOT / "subprojects/xla-abi/include"
+CYXLA = sys.executable, "-m", "cyxla"
 _folder = tempfile.TemporaryDirectory(prefix="cyxla-tests-")
 
 

@@ -17,6 +17,13 @@ from cyxla.errors import Unsupported
 _STAND_IN = "x86-64-v3"
 # LLVM aborts when it has to emit one of these for a CPU that lacks it.
 _NOT_PORTABLE = re.compile(r"@llvm\.(?:x86|aarch64)\.[\w.]+|vscale|x86_fp80|(?<= )asm(?= )")
+# XLA's estimates of a reciprocal square root, by the feature that each needs.
+_ESTIMATES = {
+    "sse": "@llvm.x86.sse.rsqrt.",
+    "avx": "@llvm.x86.avx.rsqrt.",
+    "avx512vl": "@llvm.x86.avx512.rsqrt14.",
+    "neon": "@llvm.aarch64.neon.frsqrt",
+}
 
 
 def _machine(target: str) -> Machine:
@@ -33,8 +40,10 @@ def _retarget(topology: bytes, machine: Machine) -> bytes:
 
 
 def _emit_again(text: str, machine: Machine) -> bytes:
-    if found := _NOT_PORTABLE.search(text):
-        raise Unsupported(f"a kernel uses {found[0]}, which the target may lack")
+    present = tuple(name for feature, name in _ESTIMATES.items() if feature in machine.features)
+    for found in _NOT_PORTABLE.findall(text):
+        if not found.startswith(present):
+            raise Unsupported(f"a kernel uses {found}, which the target may lack")
     try:
         return machine.compile(older_ir.translate(text), level=3)  # as XLA does
     except RuntimeError as error:

@@ -40,8 +40,8 @@ static void check_refusal(const char *path, cyxla_status status, const char *rea
 static void saved_files(void) {
   for (int file = 0; file < SAVED_COUNT; file++) {
 #ifdef CX_SYSTEM_OWNS_X18
-    if (file == KERNELS) { /* they use it */
-      check_refusal(saved_paths[file], CYXLA_UNSUPPORTED, "x18");
+    if (file == KERNELS) { /* they use it, as does this one, which needs no LAPACK */
+      check_refusal(SAVED_FOLDER "/uses_x18.cyxla", CYXLA_UNSUPPORTED, "x18");
       continue;
     }
 #endif
@@ -90,6 +90,7 @@ static void plugins(char **mocks) {
 }
 
 static void imports(void) {
+  CHECK(((int64_t (*)(double))cx_system_function("lround"))(-5e9) == -5000000000);
   typedef XLA_SYSV double of_doubles(double, double);
   typedef XLA_SYSV float of_floats(float, float);
   typedef XLA_SYSV void of_angle(double, double *, double *);

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import sys
 
 import numpy as np
 
@@ -9,9 +10,15 @@ _PAGE = mmap.PAGESIZE
 _FILLER = 0x5B  # a huge number in every type, and no bool
 
 
-def _protect(pages: np.ndarray, access: int) -> None:
+def _protect(pages: np.ndarray, is_readable: bool) -> None:
     address, size = ctypes.c_void_p(pages.ctypes.data), ctypes.c_size_t(pages.size)
-    assert ctypes.CDLL(None).mprotect(address, size, access) == 0
+    if sys.platform == "win32":
+        rights, before = 2 if is_readable else 1, ctypes.byref(ctypes.c_ulong())
+        assert not pages.size or ctypes.windll.kernel32.VirtualProtect(
+            address, size, rights, before
+        )
+    else:
+        assert ctypes.CDLL(None).mprotect(address, size, mmap.PROT_READ * is_readable) == 0
 
 
 class Guarded:
@@ -29,9 +36,9 @@ class Guarded:
         self._slack = inside[:start] if at_end else inside[like.nbytes :]
         if is_input:
             self.array[...] = like
-            _protect(inside, mmap.PROT_READ)
-        _protect(pages[:_PAGE], 0)
-        _protect(pages[-_PAGE:], 0)
+            _protect(inside, True)
+        _protect(pages[:_PAGE], False)
+        _protect(pages[-_PAGE:], False)
 
     def is_overrun(self) -> bool:
         """Whether something wrote beside the array, on the side that has no guard."""

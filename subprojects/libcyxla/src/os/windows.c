@@ -237,8 +237,10 @@ cx_function cx_system_function(const char *name) {
   if (!library) library = LoadLibraryW(L"ucrtbase.dll");
   if (!library) return NULL;
   char marked[64];
-  snprintf(marked, sizeof marked, "_%s", name);
-  cx_function found = cx_library_function(library, name);
+  /* A file from another system expects a long of 64 bits. */
+  bool is_long = !strncmp(name, "lround", 6) || !strncmp(name, "lrint", 5);
+  snprintf(marked, sizeof marked, "%c%s", is_long ? 'l' : '_', name);
+  cx_function found = is_long ? NULL : cx_library_function(library, name);
   return found ? found : cx_library_function(library, marked);
 }
 
