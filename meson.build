@@ -10,6 +10,10 @@ project(
 python_option = get_option('python')
 with_python = python_option.enabled() or (python_option.auto() and not meson.is_subproject())
 
+if host_machine.system() == 'windows'
+  add_project_arguments('-D_CRT_SECURE_NO_WARNINGS', language: 'c')
+endif
+
 if with_python
   add_languages('cython', native: false)
   py = import('python').find_installation(pure: false)

@@ -15,7 +15,7 @@ foreach platform, flag : {'cpu': '-DMOCK_HOST=1', 'cuda': '-DMOCK_GPU', 'tpu': '
   mocks += shared_module(
     'mock_' + platform,
     'mock_plugin.c',
-    c_args: ['-DMOCK_PLATFORM="@0@"'.format(platform), flag],
+    c_args: [private_args, '-DMOCK_PLATFORM="@0@"'.format(platform), flag],
     dependencies: [xla_abi_dep, system_deps],
   )
 endforeach

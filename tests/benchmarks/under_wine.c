@@ -1,5 +1,5 @@
-/* systems FILE prints the nanoseconds of one call through a context, and of one through a pointer:
- * the least of many short rounds. */
+/* under_wine FILE prints the nanoseconds of one call through a context, and of one through a
+ * pointer: the least of many short rounds. */
 #define _POSIX_C_SOURCE 200809L
 #include <cyxla.h>
 #include <stdio.h>

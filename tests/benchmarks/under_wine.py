@@ -1,4 +1,4 @@
-"""`systems.py RUN [SOURCES]`: a call from C on Linux, and of the same file under wine.
+"""`under_wine.py RUN [SOURCES]`: a call from C on Linux, and of the same file under wine.
 
 RUN starts a Windows program; `tests/cross/prepare.py` writes one. SOURCES is another checkout,
 whose libcyxla is then timed on Linux too. The programs take turns, and each keeps its best.
@@ -35,9 +35,9 @@ def build(folder, sources, is_windows):
         "x86_64-w64-mingw32-gcc" if is_windows else "cc",
         *("-O2", f"-I{ROOT}/cyxla", f"-I{sources}/subprojects/libcyxla/include"),
         *(Path(__file__).with_suffix(".c"), f"-L{folder}", "-lcyxla", f"-Wl,-rpath,{folder}"),
-        *("-o", folder / "systems.exe"),
+        *("-o", folder / "timer.exe"),
     )
-    return folder / "systems.exe"
+    return folder / "timer.exe"
 
 
 def main(folder, runner, other=None):
