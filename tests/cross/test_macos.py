@@ -33,7 +33,7 @@ def in_lib_system():
     import ziglang
 
     stub = Path(ziglang.__file__).parent / "lib/libc/darwin/libSystem.tbd"
-    return set(re.findall(r"\b_(\w+)", stub.read_text()))
+    return set(re.findall(r"\b_([\w$]+)", stub.read_text()))
 
 
 def test_the_library_exports_the_header_and_needs_only_the_system():
