@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -68,6 +69,20 @@ def test_the_dll_exports_the_header_and_needs_only_the_system():
     lines = run("llvm-readobj", "--coff-exports", "--coff-imports", dll).stdout.split()
     names = {name for key, name in itertools.pairwise(lines) if key == "Name:"}
     assert names == {"KERNEL32.dll", "msvcrt.dll", *declared_functions()}
+
+
+def test_the_c_tests_pass_when_clang_compiles_them(tmp_path):
+    """Its code for the two calling conventions is clang-cl's too."""
+    runtime = Path(run(MINGW, "-print-libgcc-file-name").stdout.strip()).parent
+    (tmp_path / "clang.ini").write_text(
+        f"[binaries]\nc = ['clang', '--target=x86_64-w64-mingw32']\nexe_wrapper = '{FOLDER}/run'\n"
+        f"[built-in options]\nc_link_args = ['-L{runtime}']\n"
+    )
+    files = f"--cross-file={LIBRARY}/cross/windows.ini", f"--cross-file={tmp_path}/clang.ini"
+    run("meson", "setup", tmp_path / "build", ROOT, "-Dpython=disabled", "-Dtests=true", *files)
+    (lapack,) = FOLDER.glob("prefix/Lib/site-packages/scipy.libs/*openblas*.dll")
+    done = run("meson", "test", "-C", tmp_path / "build", env={"CYXLA_LAPACK": lapack}, timeout=600)
+    assert re.search(r"Ok: +2\s", done.stdout)
 
 
 def test_the_sources_suit_clang_cl(tmp_path):

@@ -26,7 +26,7 @@ cyxla_status cx_seal(cx_mapping mapping);
  * From then on any thread may run them. */
 cyxla_status cx_map_code(size_t size, cx_mapping *out);
 cyxla_status cx_seal_code(cx_mapping mapping);
-/* Pages for a stack, with a guard below. They cost memory only once used. */
+/* Pages for a stack, with a guard below. They take real memory only once used. */
 cyxla_status cx_map_stack(size_t size, cx_mapping *out);
 void cx_unmap(cx_mapping mapping);
 
