@@ -101,7 +101,7 @@ def lint(session: nox.Session) -> None:
 @nox.parametrize("python, jax", MATRIX, ids=[f"{python}-{jax}" for python, jax in MATRIX])
 def matrix(session: nox.Session, jax: str) -> None:
     """The core's tests on one Python and one JAX."""
-    install(session, "jax" if jax == "newest" else f"jax=={jax}", extras="cpu")
+    install(session, "jax" if jax == "newest" else f"jax=={jax}")
     pytest(session, *CORE_TESTS)
 
 

@@ -8,6 +8,7 @@ import os
 os.environ.pop("JAX_PLATFORMS", None)
 import jax, jax.extend.backend, jax.numpy as jnp, numpy as np
 import cyxla as cx
+from cyxla.direct import targets
 
 def start():
     print("started")
@@ -35,7 +36,6 @@ assert cx.sparse_jacobian(jnp.sin, x, pattern=np.eye(2, dtype=bool)).matrix(x).n
 assert cx.compile(cx.sparse_hessian(jnp.prod, x), x)(x).size
 """,
     "solvers": """
-from cyxla.direct import targets
 from cyxla.solvers import cvode, ipopt, scip
 import pyscipopt
 
