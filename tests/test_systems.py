@@ -152,6 +152,20 @@ def test_ipopt_solves():
     np.testing.assert_allclose(result.x, [0.5, 1, 2], atol=1e-6)
 
 
+@pytest.mark.skipif(not IS_WINDOWS, reason="elsewhere the solver's own tests capture it")
+def test_fatrop_prints_only_if_asked():
+    code = """
+        import numpy as np
+        from cyxla.solvers import ocp
+        for options in {}, {"print_level": 5}:
+            print("solving", flush=True)
+            parts = lambda x, u: x + u, lambda x, u: x @ x + u @ u, np.ones(1), np.ones(1)
+            assert ocp.Problem(*parts, horizon=3, options=options).solve([1]).success
+    """
+    _, quiet, loud = python(code).split("solving\n")
+    assert quiet == "" and "inf_pr" in loud
+
+
 def test_paths_may_have_spaces_and_accents(tmp_path, monkeypatch):
     folder = tmp_path / "mes modèles 模"
     monkeypatch.setenv("CYXLA_CACHE_DIR", str(folder))

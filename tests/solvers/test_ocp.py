@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import quadrotor
 from solver_models import ctrl_c_after, failing, runs_while_the_gil_is_held
-from systems import needs_linux
+from systems import IS_WINDOWS, needs_linux
 
 import cyxla as cx
 from cyxla.solvers import ipopt, ocp
@@ -239,6 +239,7 @@ def test_it_pickles_and_serves_threads(solver):
             )
 
 
+@pytest.mark.skipif(IS_WINDOWS, reason="MinGW's C library keeps descriptors that capfd cannot move")
 def test_fatrop_is_quiet_unless_asked(capfd):
     regulator("fatrop").solve([1, 0])
     assert capfd.readouterr() == ("", "")
