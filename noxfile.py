@@ -18,6 +18,10 @@ os.environ.setdefault("UV_COMPILE_BYTECODE", "1")
 
 ROOT = Path(__file__).parent
 PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
+CHECKED_AGAINST = [
+    *PROJECT["project"]["dependencies"],
+    *PROJECT["project"]["optional-dependencies"]["explore"],
+]
 WARNINGS_AS_ERRORS = "-Csetup-args=-Dwerror=true"
 # Python 3.11 cannot have a later JAX than the oldest that we support.
 MATRIX = [
@@ -81,13 +85,10 @@ def tests(session: nox.Session) -> None:
 @nox.session
 def lint(session: nox.Session) -> None:
     """ruff, mypy, the order of imports, cython-lint and clang-format."""
-    project = PROJECT["project"]
-    needed = *project["dependencies"], *project["optional-dependencies"]["explore"]
-    session.install(*group("lint"), *needed)
+    session.install(*group("lint"), *CHECKED_AGAINST)
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
-    for platform in ("linux", "win32", "darwin"):
-        session.run("mypy", "--platform", platform, "--cache-dir", f".mypy_cache/{platform}")
+    session.run("mypy")
     session.run("mypy", "recipe/build_channel.py", ".github/main_job.py")
     session.run("lint-imports", "--no-cache", "--no-logo")
     tops = ("cyxla", "docs", "subprojects", "tests")
@@ -401,8 +402,10 @@ def macos(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def cross_builds(session: nox.Session) -> None:
-    """libcyxla alone, with each cross file. It needs .ci/tools."""
-    session.install("meson", "ninja", "ziglang")
+    """mypy as for Windows and macOS, and libcyxla with each cross file. It needs .ci/tools."""
+    session.install("meson", "ninja", "ziglang", "mypy", *CHECKED_AGAINST)
+    for platform in ("win32", "darwin"):
+        session.run("mypy", "--platform", platform)
     folder = fresh_folder(session)
     session.chdir(folder)
     for file in sorted(ROOT.glob("subprojects/libcyxla/cross/*.ini")):
