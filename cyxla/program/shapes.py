@@ -1,6 +1,7 @@
 """Examples and shapes as JAX traces them, without narrowing any."""
 
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -28,8 +29,18 @@ def argument_names(function: Callable[..., Any], count: int) -> list[str]:
     return names + [f"arg{number}" for number in range(len(names), count)]
 
 
+def _check_depth(structure: Any) -> None:
+    """Its cost grows as its square. Before 3.14, Python's own limit stops JAX's flattening."""
+    limit, leaves = sys.getrecursionlimit(), [0] * structure.num_leaves
+    if sys.version_info < (3, 14) or structure.num_nodes - len(leaves) <= limit:
+        return
+    if structure.walk(lambda depths, _: 1 + max(depths, default=0), int, leaves) > limit:
+        raise RecursionError
+
+
 def leaf_names(name: str, tree: Any) -> list[str]:
     """As in `params['weights'][0]`."""
+    _check_depth(jax.tree.structure(tree))
     return [name + jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(tree)]
 
 

@@ -61,8 +61,9 @@ def write_together(
 
 
 def _write(partial: Path, target: Path, data: bytes, mode: int, durable: bool) -> None:
-    if target.exists() and not target.is_file():
-        raise OSError(errno.EINVAL, "It is a folder or a device, not a regular file")
+    with contextlib.suppress(FileNotFoundError):
+        if not stat.S_ISREG(target.stat().st_mode):
+            raise OSError(errno.EINVAL, "It is a folder or a device, not a regular file")
     with open(partial, "xb", opener=lambda at, how: os.open(at, how, mode)) as file:
         with contextlib.suppress(FileNotFoundError):
             partial.chmod(stat.S_IMODE(target.stat().st_mode))
