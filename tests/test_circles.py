@@ -65,7 +65,7 @@ def c_needs(top, scratch, *flags):
         unit = str(path.relative_to(top).with_suffix(""))
         included = re.findall(r'^#include "(.+)\.h"', path.read_text(), re.M)
         needs.setdefault(unit, set()).update(included)
-        if path.suffix == ".c":
+        if path.suffix == ".c" and not path.stem.startswith(("macos", "windows")):
             run("cc", "-c", f"-I{top}", *flags, path, "-o", scratch / "unit.o")
             listing = run("nm", "-gP", scratch / "unit.o").stdout
             symbols = re.findall(r"^(\S+) (\w)", listing, re.M)

@@ -1,6 +1,5 @@
 """Finding the solvers, and the solvers' tests again on each library that they support."""
 
-import ctypes
 import dataclasses
 import os
 import subprocess
@@ -64,7 +63,7 @@ def test_a_library_that_needs_a_newer_libstdcxx_is_explained(monkeypatch):
     def refuse(path):
         raise OSError(f"libstdc++.so.6: version `CXXABI_1.3.15' not found (required by {path})")
 
-    monkeypatch.setattr(ctypes, "CDLL", refuse)
+    monkeypatch.setattr("cyxla.solvers.libraries.Library", refuse)
     with pytest.raises(cx.NotFound, match=r"LD_PRELOAD=/env/lib/libstdc\+\+\.so\.6"):
         IPOPT.open("/env/lib/libipopt.so.3")
 

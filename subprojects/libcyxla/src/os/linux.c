@@ -3,7 +3,6 @@
 /* clang-format on */
 
 #include <dlfcn.h>
-#include <errno.h>
 #include <limits.h>
 #include <linux/futex.h>
 #include <sched.h>
@@ -19,11 +18,6 @@ const char *const cx_lapack_beside[] = {"../../scipy.libs/libscipy_openblas*.so"
                                         "../../numpy.libs/libscipy_openblas*.so",
                                         "libopenblas.so.0", "liblapack.so.3", NULL};
 const char *const cx_lapack_on_system[] = {"libopenblas.so.0", "liblapack.so.3", NULL};
-
-cyxla_status cx_fail_with_errno(cyxla_status status, const char *action) {
-  char text[128];
-  return cx_fail(status, "%s: %s.", action, strerror_r(errno, text, sizeof text));
-}
 
 cyxla_status cx_map_code(size_t size, cx_mapping *out) { return cx_map(size, out); }
 

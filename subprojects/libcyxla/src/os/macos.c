@@ -3,7 +3,6 @@
 /* clang-format on */
 
 #include <dlfcn.h>
-#include <errno.h>
 #include <libkern/OSCacheControl.h>
 #include <math.h>
 #include <pthread.h>
@@ -20,12 +19,6 @@ const char *const cx_lapack_beside[] = {"../../scipy/.dylibs/libscipy_openblas*.
                                         "libopenblas.0.dylib", "liblapack.3.dylib", NULL};
 const char *const cx_lapack_on_system[] = {
     "/System/Library/Frameworks/Accelerate.framework/Accelerate", NULL};
-
-cyxla_status cx_fail_with_errno(cyxla_status status, const char *action) {
-  char text[128] = "";
-  strerror_r(errno, text, sizeof text);
-  return cx_fail(status, "%s: %s.", action, text);
-}
 
 /* A hardened process may run only pages of this kind. Each thread can write them all or run them
  * all, and never both. */

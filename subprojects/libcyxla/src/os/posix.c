@@ -101,19 +101,29 @@ __attribute__((constructor)) static void start(void) {
 
 const char *cyxla_library_path(void) { return *library_path ? library_path : NULL; }
 
+static cyxla_status fail_with_errno(cyxla_status status, const char *action) {
+  char text[128] = "";
+#ifdef __GLIBC__ /* whose strerror_r may leave the buffer alone */
+  return cx_fail(status, "%s: %s.", action, strerror_r(errno, text, sizeof text));
+#else
+  strerror_r(errno, text, sizeof text);
+  return cx_fail(status, "%s: %s.", action, text);
+#endif
+}
+
 cyxla_status cx_map_with(size_t size, int rights, int flags, cx_mapping *out) {
   *out = (cx_mapping){0};
   if (!size) return CYXLA_OK;
   void *start =
       mmap(NULL, size, PROT_READ | PROT_WRITE | rights, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
-  if (start == MAP_FAILED) return cx_fail_with_errno(CYXLA_OUT_OF_MEMORY, "Cannot map memory");
+  if (start == MAP_FAILED) return fail_with_errno(CYXLA_OUT_OF_MEMORY, "Cannot map memory");
   *out = (cx_mapping){start, size};
   return CYXLA_OK;
 }
 
 cyxla_status cx_protect(cx_mapping mapping, int rights, const char *action) {
   if (!mapping.size || mprotect(mapping.start, mapping.size, rights) == 0) return CYXLA_OK;
-  return cx_fail_with_errno(errno == ENOMEM ? CYXLA_OUT_OF_MEMORY : CYXLA_UNSUPPORTED, action);
+  return fail_with_errno(errno == ENOMEM ? CYXLA_OUT_OF_MEMORY : CYXLA_UNSUPPORTED, action);
 }
 
 cyxla_status cx_map(size_t size, cx_mapping *out) { return cx_map_with(size, 0, 0, out); }
@@ -143,11 +153,11 @@ void cx_unmap(cx_mapping mapping) {
 
 cyxla_status cx_open(const char *path, intptr_t *file, size_t *size) {
   *file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* opening a pipe would wait */
-  if (*file < 0) return cx_fail_with_errno(CYXLA_IO_ERROR, "Cannot open the file");
+  if (*file < 0) return fail_with_errno(CYXLA_IO_ERROR, "Cannot open the file");
   struct stat facts;
   cyxla_status status = CYXLA_OK;
   if (fstat((int)*file, &facts))
-    status = cx_fail_with_errno(CYXLA_IO_ERROR, "Cannot examine the file");
+    status = fail_with_errno(CYXLA_IO_ERROR, "Cannot examine the file");
   else if (!S_ISREG(facts.st_mode))
     status = cx_fail(CYXLA_IO_ERROR, "This is not a regular file.");
   else
@@ -160,7 +170,7 @@ cyxla_status cx_read(intptr_t file, size_t offset, void *data, size_t size, size
   ssize_t done;
   do done = pread((int)file, data, size, (off_t)offset);
   while (done < 0 && errno == EINTR);
-  if (done < 0) return cx_fail_with_errno(CYXLA_IO_ERROR, "Cannot read the file");
+  if (done < 0) return fail_with_errno(CYXLA_IO_ERROR, "Cannot read the file");
   *count = (size_t)done;
   return CYXLA_OK;
 }

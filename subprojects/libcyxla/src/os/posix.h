@@ -8,9 +8,6 @@
 
 #include "os.h"
 
-/* Each system has its own, since their strerror_r differ. */
-cyxla_status cx_fail_with_errno(cyxla_status status, const char *action);
-
 /* As cx_map, with more rights and flags. */
 cyxla_status cx_map_with(size_t size, int rights, int flags, cx_mapping *out);
 cyxla_status cx_protect(cx_mapping mapping, int rights, const char *action);
