@@ -34,6 +34,7 @@ _RULES = {
     "chlo.cosh": _Rule(formulas.cosh),
     "chlo.atanh": _Rule(formulas.atanh),
     "chlo.erf": _Rule(formulas.erf),
+    "chlo.erf_inv": _Rule(formulas.erf_inv, only_for_xla=True),
     "stablehlo.cbrt": _Rule(formulas.cbrt),
     "stablehlo.log_plus_one": _Rule(formulas.log_plus_one, only_for_xla=True),
 }

@@ -153,6 +153,16 @@ def log_plus_one(x: Array) -> Array:
     return moved(hlo.log_plus_one) - x.lift(0).unless(is_near, math.log(2))
 
 
+def erf_inv(x: Array) -> Array:
+    """Before jax 0.12 this is CHLO's, which meets that fault. There, a Newton step mends it."""
+    root = x(chlo.erf_inv)
+    if x.dtype != np.float64:
+        return root
+    is_near = hlo.and_((x * x).test("GT", 0.35), (x * x).test("LT", 0.5))
+    slope = (root * root)(hlo.exponential) * (math.sqrt(math.pi) / 2)
+    return root.unless(is_near, root - (root(chlo.erf) - x) * slope)
+
+
 def atanh(x: Array) -> Array:
     """CHLO's own form meets that fault of the logarithm. This one has no negative argument."""
     size = x(hlo.abs)
