@@ -30,9 +30,9 @@ def argument_names(function: Callable[..., Any], count: int) -> list[str]:
 
 
 def _check_depth(structure: Any) -> None:
-    """Its cost grows as its square. Before 3.13, Python's own limit stops JAX's flattening."""
+    """Its cost grows as its square. Before 3.14, Python's own limit stops JAX's flattening."""
     limit, leaves = sys.getrecursionlimit(), [0] * structure.num_leaves
-    if sys.version_info < (3, 13) or structure.num_nodes - len(leaves) <= limit:
+    if sys.version_info < (3, 14) or structure.num_nodes - len(leaves) <= limit:
         return
     if structure.walk(lambda depths, _: 1 + max(depths, default=0), int, leaves) > limit:
         raise RecursionError
