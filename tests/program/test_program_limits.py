@@ -87,10 +87,10 @@ def test_text_that_is_too_deep_or_too_long(text, cause):
 
 
 def test_what_is_too_deep_to_unroll_goes_to_the_kernels(monkeypatch):
-    def endless(*arguments, **options):
+    def endless():  # with *arguments, Python 3.13.0 would not count its depth
         return endless()
 
-    monkeypatch.setattr(choice.unrolled, "read_program", endless)
+    monkeypatch.setattr(choice.unrolled, "read_program", lambda *_, **__: endless())
     assert "not unrolled: it nests" in cx.compile(jnp.sin, X, disk_cache=False).executable.explain()
     with pytest.raises(cx.Unsupported, match="nests too deeply"):
         cx.compile(jnp.sin, X, generator="unrolled", disk_cache=False)
