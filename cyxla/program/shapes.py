@@ -30,9 +30,9 @@ def argument_names(function: Callable[..., Any], count: int) -> list[str]:
 
 
 def _check_depth(structure: Any) -> None:
-    """Its cost grows as its square. Before 3.14, Python's own limit stops JAX's flattening."""
+    """Compiling a pytree costs the square of its depth."""
     limit, leaves = sys.getrecursionlimit(), [0] * structure.num_leaves
-    if sys.version_info < (3, 14) or structure.num_nodes - len(leaves) <= limit:
+    if structure.num_nodes - len(leaves) <= limit:
         return
     if structure.walk(lambda depths, _: 1 + max(depths, default=0), int, leaves) > limit:
         raise RecursionError
@@ -40,7 +40,8 @@ def _check_depth(structure: Any) -> None:
 
 def leaf_names(name: str, tree: Any) -> list[str]:
     """As in `params['weights'][0]`."""
-    _check_depth(jax.tree.structure(tree))
+    if sys.version_info >= (3, 14):  # before that, Python's own limit stops JAX's flattening
+        _check_depth(jax.tree.structure(tree))
     return [name + jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(tree)]
 
 

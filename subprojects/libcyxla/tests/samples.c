@@ -40,6 +40,25 @@ bool is_doubled(const float *result) {
   return true;
 }
 
+void check_doubling(cyxla_executable *executable) {
+  float result[6] = {0};
+  CHECK_OK(cyxla_call(executable, (const void *[]){matrix}, (void *[]){result}));
+  CHECK(is_doubled(result));
+}
+
+void check_saved(int file, cyxla_executable *executable) {
+  saved_results results;
+  CHECK_OK(cyxla_call(executable, saved_input, saved_outputs(&results)));
+  CHECK(saved_results_are_right(file, &results));
+}
+
+void load_saved_and_check(int file) {
+  cyxla_executable *executable;
+  CHECK_OK(cyxla_load(saved_paths[file], &direct_only, &executable));
+  check_saved(file, executable);
+  cyxla_executable_release(executable);
+}
+
 static xla_ffi_error *double_later(xla_ffi_CallFrame *frame) {
   const float *argument = frame->args.args[0]->data;
   const xla_ffi_Attrs *inner = frame->attrs.attrs[0];

@@ -22,6 +22,8 @@ typedef struct {
 
 void *const *saved_outputs(saved_results *results);
 bool saved_results_are_right(int file, const saved_results *results);
+void check_saved(int file, cyxla_executable *executable);
+void load_saved_and_check(int file);
 
 /* Files made here. Each doubles one float32 matrix of 2 by 3. */
 typedef struct {
@@ -32,6 +34,7 @@ typedef struct {
 extern const float matrix[6];
 extern const cyxla_spec matrix_spec;
 bool is_doubled(const float *result);
+void check_doubling(cyxla_executable *executable);
 
 /* A plan that calls the handler `doubling`, which finishes through a future and fails on NaN. */
 extern void (*const doubling)(void);

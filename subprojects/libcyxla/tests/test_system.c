@@ -23,10 +23,8 @@ static cyxla_executable *load(sample file, cyxla_options options) {
   return executable;
 }
 
-static void check_doubling(cyxla_executable *executable) {
-  float result[6] = {0};
-  CHECK_OK(cyxla_call(executable, (const void *[]){matrix}, (void *[]){result}));
-  CHECK(is_doubled(result));
+static void check_and_release(cyxla_executable *executable) {
+  check_doubling(executable);
   cyxla_executable_release(executable);
 }
 
@@ -45,12 +43,7 @@ static void saved_files(void) {
       continue;
     }
 #endif
-    cyxla_executable *executable;
-    saved_results results;
-    CHECK_OK(cyxla_load(saved_paths[file], &direct_only, &executable));
-    CHECK_OK(cyxla_call(executable, saved_input, saved_outputs(&results)));
-    CHECK(saved_results_are_right(file, &results));
-    cyxla_executable_release(executable);
+    load_saved_and_check(file);
   }
 }
 
@@ -66,7 +59,7 @@ static void paths(void) {
   CHECK(out && fwrite(file.data, 1, file.size, out) == file.size && !fclose(out));
   cyxla_executable *executable;
   CHECK_OK(cyxla_load(name, NULL, &executable));
-  check_doubling(executable);
+  check_and_release(executable);
   check_refusal("no such \xc3\xa8.cyxla", CYXLA_IO_ERROR, "Cannot open the file");
   check_refusal(SAVED_FOLDER, CYXLA_IO_ERROR, "not a regular file");
   char found[CX_PATH_SIZE];
@@ -84,7 +77,7 @@ static void plugins(char **mocks) {
     CHECK_OK(cyxla_client_open(mocks[at], NULL, &client));
     CHECK_OK(cyxla_register_handler("doubling", platforms[at], doubling, 0));
     sample file = program_for_mock(platforms[at], "results=1", "doubling", false);
-    check_doubling(load(file, (cyxla_options){.client = client}));
+    check_and_release(load(file, (cyxla_options){.client = client}));
     cyxla_client_release(client);
   }
 }
@@ -117,7 +110,7 @@ static void function_pointer(void) {
   CHECK_OK(((array_function *)cyxla_pointer_address(pointer))(matrix, result));
   CHECK(is_doubled(result));
   cyxla_pointer_destroy(pointer);
-  check_doubling(executable);
+  check_and_release(executable);
 }
 
 /* Apple's rule is spelled out where it is only imitated. */
@@ -187,7 +180,8 @@ static void pool(void) {
       for (int other = 0; other < at; other++) CHECK(threads[at] && threads[at] != threads[other]);
     for (uint64_t end = cx_nanoseconds() + round * 100000; cx_nanoseconds() < end;) cx_pause();
   }
-  check_doubling(load(plan_with_workgroups(doubling_one, 3, 2, 1), (cyxla_options){.threads = 6}));
+  check_and_release(
+      load(plan_with_workgroups(doubling_one, 3, 2, 1), (cyxla_options){.threads = 6}));
 }
 
 #ifdef _WIN32
@@ -199,7 +193,7 @@ static XLA_SYSV void *with_large_frame(const xla_kernel_frame *frame) {
 }
 
 static XLA_SYSV cyxla_status run_large_frame(void *executable) {
-  check_doubling(executable);
+  check_and_release(executable);
   return CYXLA_OK;
 }
 

@@ -34,25 +34,6 @@ static cyxla_executable *load_sample(sample file, cyxla_client *client) {
   return executable;
 }
 
-static void check_doubling(cyxla_executable *executable) {
-  float result[6] = {0};
-  CHECK_OK(cyxla_call(executable, (const void *[]){matrix}, (void *[]){result}));
-  CHECK(is_doubled(result));
-}
-
-static void check_saved(int file, cyxla_executable *executable) {
-  saved_results results;
-  CHECK_OK(cyxla_call(executable, saved_input, saved_outputs(&results)));
-  CHECK(saved_results_are_right(file, &results));
-}
-
-static void load_saved_and_check(int file) {
-  cyxla_executable *executable;
-  CHECK_OK(cyxla_load(saved_paths[file], &direct_only, &executable));
-  check_saved(file, executable);
-  cyxla_executable_release(executable);
-}
-
 /* Each thread races to be the first to open LAPACK, a plugin, the default client and a handler. */
 static void *load_and_release(void *unused) {
   for (int round = 0; round < ROUNDS; round++) {

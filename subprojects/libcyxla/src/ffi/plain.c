@@ -18,7 +18,11 @@ typedef struct {
   size_t word_count, float_count, stack_bytes;
   bool starts_with_float;
   uint64_t words[MOST_WORDS];
+#ifdef _WIN64
   double floats[MOST_PARAMETERS];
+#else
+  double floats[MOST_FLOATS];
+#endif
 } places;
 
 #ifdef _WIN64
