@@ -7,6 +7,7 @@ import numpy as np
 _DROPPED = re.compile(
     r'"(?:(?:target|tune)-(?:cpu|features)|probe-stack)"="[^"]*"'  # hints of the host
     r"|^!llvm\.linker\.options.*"  # Windows', on which LLVM aborts for another system
+    r"|^!llvm\.dbg\.cu = !\{\}"  # empty, but LLVM would warn of it on stderr
     r"|, target_mem\d*: \w+|denormal_fpenv\([^)]*\)"  # attributes newer than llvmlite's LLVM
     r'|(?<=\d), i1 (?:true|false)(?=, !"|\})'  # likewise, a promise about alias scopes
     r'|(?<=!"Debug Info )Version',  # with this flag LLVM aborts on a module that it finds invalid

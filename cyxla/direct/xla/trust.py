@@ -17,7 +17,7 @@ from cyxla.storage import cache
 from cyxla.storage.container import seal, section, sections, unseal
 
 # For each tested version, whether its comparators return their answer rather than store it.
-TESTED = {"0.10.2": False, "0.11.2": False, "0.12.1": True}
+TESTED = {"0.10.2": False, "0.11.2": False, "0.12.1": True, "0.12.2": True}
 _VERDICTS = {b"returns": True, b"stores": False}
 _FAILED = b"failed"
 _SECONDS = 300
