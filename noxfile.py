@@ -23,6 +23,7 @@ CHECKED_AGAINST = [
     *PROJECT["project"]["optional-dependencies"]["explore"],
 ]
 WARNINGS_AS_ERRORS = "-Csetup-args=-Dwerror=true"
+MICROMAMBA_CREATE = "micromamba", "create", "-y", "-q", "--override-channels"
 # Python 3.11 cannot have a later JAX than the oldest that we support.
 MATRIX = [
     ("3.11", "0.10.2"),
@@ -203,8 +204,7 @@ def exports(session: nox.Session) -> None:
     """Every test of exports, and 300 random programs. It needs .ci/run's tools and micromamba."""
     install(session)
     julia = fresh_folder(session) / "julia"
-    channel = "--override-channels", "-c", "conda-forge"
-    session.run("micromamba", "create", "-y", "-q", "-p", julia, *channel, "julia", external=True)
+    session.run(*MICROMAMBA_CREATE, "-p", julia, "-c", "conda-forge", "julia", external=True)
     path = {"PATH": f"{os.environ['PATH']}{os.pathsep}{julia}/bin"}
     session.run("pytest", "-n", "auto", "-m", "", "tests/exporting", env=path)
     for first, count, kind in (("0", "200", "source"), ("200", "100", "library")):
@@ -317,12 +317,11 @@ def conda(session: nox.Session) -> None:
     """Builds and tests the conda packages, and runs cyxla-cpu. It needs micromamba."""
     folder = fresh_folder(session)
     session.run("python", "recipe/build_channel.py", folder / "channel", "--test")
-    create = "micromamba", "create", "-y", "-q", "--override-channels"
-    channels = "-c", folder / "channel", "-c", "conda-forge"
+    create = *MICROMAMBA_CREATE, "-c", folder / "channel", "-c", "conda-forge"
     # The CUDA package's test would download gigabytes, so that one is only solved.
-    solve = "--dry-run", "-p", folder / "cuda12", *channels, "cyxla-cuda12"
+    solve = "--dry-run", "-p", folder / "cuda12", "cyxla-cuda12"
     session.run(*create, *solve, env={"CONDA_OVERRIDE_CUDA": "12.9"}, external=True)
-    session.run(*create, "-p", folder / "cpu", *channels, "cyxla-cpu", external=True)
+    session.run(*create, "-p", folder / "cpu", "cyxla-cpu", external=True)
     session.chdir(folder)
     check_main_job(session, "micromamba", "run", "-p", str(folder / "cpu"))
 
@@ -331,7 +330,7 @@ def conda(session: nox.Session) -> None:
 def workflows(session: nox.Session) -> None:
     """actionlint on the GitHub workflow. It needs micromamba."""
     tools = fresh_folder(session) / "tools"
-    create = "micromamba", "create", "-y", "-q", "--override-channels", "-c", "conda-forge"
+    create = *MICROMAMBA_CREATE, "-c", "conda-forge"
     session.run(*create, "-p", tools, "actionlint", "shellcheck", external=True)
     session.run("micromamba", "run", "-p", tools, "actionlint", external=True)
 
