@@ -1,22 +1,27 @@
 """jaxlib's IR, emitted again by llvmlite, as it is for Arm and on Windows and macOS."""
 
 import ctypes
+import sys
 
-import jax.numpy as jnp
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
+from building import run
 
-import cyxla as cx
 from cyxla.direct.machine import find_machine
 from cyxla.direct.xla import baseline
-from cyxla.direct.xla import generator as kernels
 
 
-def test_llvm_prints_nothing(capfd):
-    program = cx.lower(lambda x: (jnp.exp(x), jnp.log(x)), [np.ones(9)])
-    kernels.generate(program, target="armv8-a")
-    assert capfd.readouterr() == ("", "")
+def test_llvm_prints_nothing():
+    """In a fresh process: XLA has a log of its own, which is quiet only if jax is loaded first."""
+    code = (
+        "import jax.numpy as jnp, numpy as np, cyxla as cx\n"
+        "from cyxla.direct.xla import generator\n"
+        "program = cx.lower(lambda x: (jnp.exp(x), jnp.log(x)), [np.ones(9)])\n"
+        "generator.generate(program, target='armv8-a')"
+    )
+    done = run(sys.executable, "-c", code)
+    assert (done.stdout, done.stderr) == ("", "")
 
 
 @pytest.mark.parametrize(
